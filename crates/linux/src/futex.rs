@@ -1,0 +1,18 @@
+//! Sleeping on a word that other processes can see.
+
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use rustix::thread::futex::{self, Flags, Timespec};
+
+/// Sleeps while `word` holds `expected`. It may also return for no reason.
+pub fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // Every error means "look again": a changed word, a signal, or the timeout.
+    let _ = futex::wait(word, Flags::empty(), expected, timeout.as_ref());
+}
+
+/// Wakes the thread that sleeps on `word`, if there is one.
+pub fn wake(word: &AtomicU32) {
+    let _ = futex::wake(word, Flags::empty(), 1);
+}

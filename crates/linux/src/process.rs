@@ -1,0 +1,156 @@
+//! Children that cannot outlive their parent, and the sockets to them.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+/// Names a child's socket as `descriptor:inode`. The inode tells a grandchild, which inherits the
+/// variable and not the socket, that it isn't meant.
+const SOCKET_VARIABLE: &str = "ARDEA_SOCKET";
+
+/// What becomes of a child when the thread that started it is gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Orphan {
+    /// The kernel kills it.
+    Killed,
+    /// It sees its socket close, and tidies up.
+    Notified,
+}
+
+/// Starts a child in a session of its own, out of reach of the terminal's signals, with a socket
+/// that it finds through [`parent_socket`].
+pub fn spawn(mut command: Command, orphan: Orphan) -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let inode = rustix::fs::fstat(&theirs)?.st_ino;
+    command.env(SOCKET_VARIABLE, format!("{}:{inode}", theirs.as_raw_fd()));
+    let parent = process::getpid();
+    let prepare = move || {
+        process::setsid()?;
+        fcntl_setfd(&theirs, FdFlags::empty())?;
+        if orphan == Orphan::Killed {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        }
+        if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: between fork and exec, `prepare` only makes system calls: no allocation, no lock.
+    unsafe { command.pre_exec(prepare) };
+    Ok((command.spawn()?, ours))
+}
+
+/// The socket that [`spawn`] gave this process. Only the first call gets it.
+pub fn parent_socket() -> Option<UnixStream> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    let variable = std::env::var(SOCKET_VARIABLE).ok()?;
+    let (descriptor, inode) = variable.split_once(':')?;
+    let descriptor: RawFd = descriptor.parse().ok()?;
+    let found = std::fs::metadata(format!("/proc/self/fd/{descriptor}")).ok()?;
+    if Ok(found.ino()) != inode.parse() || TAKEN.swap(true, Ordering::Relaxed) {
+        return None;
+    }
+    // SAFETY: the descriptor is open, is the one that the parent passed, and is taken once.
+    let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
+    fcntl_setfd(&socket, FdFlags::CLOEXEC).ok()?;
+    Some(socket)
+}
+
+/// Passes an open file to the other end of a socket, with one byte.
+pub fn send_file(socket: &UnixStream, file: BorrowedFd<'_>) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = net::SendAncillaryBuffer::new(&mut space);
+    let files = [file];
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    let byte = [IoSlice::new(&[0])];
+    retry_on_intr(|| net::sendmsg(socket, &byte, &mut control, SendFlags::NOSIGNAL))?;
+    Ok(())
+}
+
+/// Takes the file that [`send_file`] passed.
+pub fn receive_file(socket: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = net::RecvAncillaryBuffer::new(&mut space);
+    let mut byte = [0];
+    let mut byte = [IoSliceMut::new(&mut byte)];
+    retry_on_intr(|| net::recvmsg(socket, &mut byte, &mut control, RecvFlags::CMSG_CLOEXEC))?;
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    file.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}
+
+fn pid(id: u32) -> Option<Pid> {
+    Pid::from_raw(id.try_into().ok()?)
+}
+
+/// Waits until a child has ended. It stays unreaped, so its id can't yet be given to another.
+pub fn wait_for_exit(child: u32) {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    if let Some(child) = pid(child) {
+        let _ = retry_on_intr(|| process::waitid(WaitId::Pid(child), options));
+    }
+}
+
+/// Kills a child of [`spawn`], and whatever it started.
+pub fn kill_group(leader: u32) {
+    if let Some(leader) = pid(leader) {
+        let _ = process::kill_process_group(leader, Signal::KILL);
+    }
+}
+
+/// Waits for the members of a killed group that this process has adopted.
+pub fn reap_group(leader: u32) {
+    if let Some(leader) = pid(leader) {
+        while retry_on_intr(|| process::waitpgid(leader, WaitOptions::empty())).is_ok() {}
+    }
+}
+
+/// Makes this process the parent of any descendant that loses its own.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(process::set_child_subreaper(Some(process::getpid()))?)
+}
+
+/// Kills and reaps every child of the main thread, and so in turn every orphan that it adopts.
+pub fn kill_descendants() {
+    let list = format!("/proc/self/task/{}/children", std::process::id());
+    while let Some(children) = std::fs::read_to_string(&list).ok().filter(|it| !it.is_empty()) {
+        for child in children.split_whitespace().filter_map(|id| pid(id.parse().ok()?)) {
+            let _ = process::kill_process(child, Signal::KILL);
+            let _ = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()));
+        }
+    }
+}
+
+/// Sets the name that `ps` and `top` show for this thread. They keep 15 bytes of it.
+pub fn set_name(name: &str) {
+    let _ = rustix::thread::set_name(&CString::new(name).unwrap_or_default());
+}
+
+/// Whether stdout is a pipe whose reader has gone.
+pub fn stdout_is_closed() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+}
+
+/// Writes to stdout while no other instance does, since a pipe interleaves long writes.
+pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+    use rustix::fs::{FlockOperation, fcntl_lock};
+    let mut stdout = io::stdout().lock();
+    // A target that can't be locked is still written to.
+    let _ = retry_on_intr(|| fcntl_lock(&stdout, FlockOperation::LockExclusive));
+    let written = io::Write::write_all(&mut stdout, bytes);
+    let _ = fcntl_lock(&stdout, FlockOperation::Unlock);
+    written
+}

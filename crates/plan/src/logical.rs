@@ -1,0 +1,286 @@
+//! The logical plan: the graph as its author wrote it, in whichever language.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Place;
+
+/// The name of the only stream of a component that has one.
+pub const DEFAULT_STREAM: &str = "default";
+
+/// A topology's components and how they are joined.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogicalPlan {
+    /// The topology's name.
+    pub name: String,
+    /// Where it was defined.
+    pub place: Place,
+    /// What holds for all of its components.
+    pub settings: Settings,
+    /// The components, in their author's order.
+    pub components: Vec<Component>,
+}
+
+/// The settings of a whole topology.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// The guarantee that was asked for. See [`LogicalPlan::guarantee`].
+    pub guarantee: Option<Guarantee>,
+    /// At-least-once: the most tuples that one spout instance keeps unacked.
+    pub max_pending: usize,
+    /// At-least-once: how long a tuple's tree may take before it is failed.
+    pub message_timeout: Option<Duration>,
+    /// How many failures of one instance in a row are forgiven.
+    pub retries: u32,
+    /// A gap this long between two failures starts that count again.
+    pub retry_window: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            guarantee: None,
+            max_pending: 1_000_000,
+            message_timeout: None,
+            retries: 8,
+            retry_window: Duration::from_secs(300),
+        }
+    }
+}
+
+/// How often a tuple takes effect when something fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guarantee {
+    /// A lost instance restarts, and the tuples that it held are gone.
+    AtMostOnce,
+    /// A lost instance restarts, and whatever was not acked is sent again.
+    AtLeastOnce,
+    /// Nothing is lost or repeated. A lost instance fails the job.
+    ExactlyOnce,
+}
+
+impl Guarantee {
+    /// Every guarantee, weakest first.
+    pub const ALL: [Self; 3] = [Self::AtMostOnce, Self::AtLeastOnce, Self::ExactlyOnce];
+
+    /// The name that users write.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AtMostOnce => "at-most-once",
+            Self::AtLeastOnce => "at-least-once",
+            Self::ExactlyOnce => "exactly-once",
+        }
+    }
+}
+
+/// One node of the graph.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Component {
+    /// Unique in its topology.
+    pub name: String,
+    /// Where it was defined.
+    pub place: Place,
+    /// Which trait it implements.
+    pub kind: Kind,
+    /// The number of its instances.
+    pub parallelism: usize,
+    /// The streams that it reads.
+    pub inputs: Vec<Input>,
+    /// The streams that it writes.
+    pub streams: Vec<Stream>,
+    /// Whether the engine holds state for it.
+    pub stateful: bool,
+    /// The time between its ticks.
+    pub tick: Option<Duration>,
+    /// What a source has to read.
+    pub partitions: Vec<Partition>,
+    /// For a built-in component, what its host needs to build it.
+    pub builtin: Option<serde_json::Value>,
+}
+
+impl Component {
+    /// A component with one instance, joined to nothing.
+    pub fn new(name: &str, kind: Kind, place: Place) -> Self {
+        Self {
+            name: name.to_owned(),
+            place,
+            kind,
+            parallelism: 1,
+            inputs: Vec::new(),
+            streams: Vec::new(),
+            stateful: false,
+            tick: None,
+            partitions: Vec::new(),
+            builtin: None,
+        }
+    }
+
+    /// Whether every input arrives by key, so that state is per key.
+    pub fn is_keyed(&self) -> bool {
+        !self.inputs.is_empty()
+            && self.inputs.iter().all(|input| matches!(input.grouping, Grouping::Fields(_)))
+    }
+}
+
+/// The four kinds of component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Brings tuples in.
+    Spout,
+    /// A spout that reads rewindable partitions.
+    Source,
+    /// Processes tuples.
+    Bolt,
+    /// A bolt that writes outside.
+    Sink,
+}
+
+impl Kind {
+    /// Whether tuples enter the topology here.
+    pub fn is_spout(self) -> bool {
+        matches!(self, Self::Spout | Self::Source)
+    }
+}
+
+/// A named output. Its tuples are the values of these fields, in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    /// Unique in its component.
+    pub name: String,
+    /// The field names.
+    pub fields: Vec<String>,
+}
+
+impl Stream {
+    /// A stream with these fields.
+    pub fn new(name: &str, fields: &[impl AsRef<str>]) -> Self {
+        let fields = fields.iter().map(|field| field.as_ref().to_owned()).collect();
+        Self { name: name.to_owned(), fields }
+    }
+
+    /// The positions of the named fields that the stream has.
+    pub fn positions(&self, names: &[String]) -> Vec<usize> {
+        names.iter().filter_map(|name| self.fields.iter().position(|field| field == name)).collect()
+    }
+}
+
+/// A component's subscription to another's stream.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    /// The sending component.
+    pub from: String,
+    /// Which of its streams.
+    pub stream: String,
+    /// How tuples are spread over the receiver's instances.
+    pub grouping: Grouping,
+    /// Which variant of the receiver's input type the tuples become.
+    pub variant: usize,
+    /// Where it was defined.
+    pub place: Place,
+}
+
+/// How a stream's tuples are spread over a receiver's instances.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Grouping {
+    /// Each instance in turn.
+    Shuffle,
+    /// Each instance of the sender's container in turn, or of any if it has none.
+    LocalOrShuffle,
+    /// The owner of the key that these fields make.
+    Fields(Vec<String>),
+    /// The less used of the key's two instances.
+    PartialKey(Vec<String>),
+    /// Every instance.
+    All,
+    /// The first instance.
+    Global,
+    /// The instance that the sender names.
+    Direct,
+    /// The instances that the user's code chooses.
+    Custom,
+}
+
+impl Grouping {
+    /// The fields that it routes by.
+    pub fn key(&self) -> &[String] {
+        match self {
+            Self::Fields(fields) | Self::PartialKey(fields) => fields,
+            _ => &[],
+        }
+    }
+}
+
+impl fmt::Display for Grouping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shuffle => f.write_str("shuffle"),
+            Self::LocalOrShuffle => f.write_str("local or shuffle"),
+            Self::Fields(fields) => write!(f, "by {}", fields.join(", ")),
+            Self::PartialKey(fields) => write!(f, "partial key {}", fields.join(", ")),
+            Self::All => f.write_str("all"),
+            Self::Global => f.write_str("global"),
+            Self::Direct => f.write_str("direct"),
+            Self::Custom => f.write_str("custom"),
+        }
+    }
+}
+
+/// A part of a source's input that one instance reads in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The source's own description of it.
+    pub id: serde_json::Value,
+    /// How much there is to read, if it has an end. The unit is the source's.
+    pub size: Option<u64>,
+}
+
+impl LogicalPlan {
+    /// An empty plan.
+    pub fn new(name: &str, place: Place) -> Self {
+        Self { name: name.to_owned(), place, settings: Settings::default(), components: Vec::new() }
+    }
+
+    /// The guarantee in force: the one asked for, or else exactly-once where there is state to get
+    /// wrong and at-least-once where there is none.
+    pub fn guarantee(&self) -> Guarantee {
+        let stateful = self.components.iter().any(|component| component.stateful);
+        let default = if stateful { Guarantee::ExactlyOnce } else { Guarantee::AtLeastOnce };
+        self.settings.guarantee.unwrap_or(default)
+    }
+
+    /// The position of the component with this name.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.components.iter().position(|component| component.name == name)
+    }
+
+    /// The position of the component that an input reads, and of the stream within it.
+    pub fn origin(&self, input: &Input) -> Option<(usize, usize)> {
+        let from = self.find(&input.from)?;
+        let streams = &self.components[from].streams;
+        Some((from, streams.iter().position(|stream| stream.name == input.stream)?))
+    }
+
+    /// The stream that an input reads.
+    pub fn stream(&self, input: &Input) -> Option<&Stream> {
+        self.origin(input).map(|(from, stream)| &self.components[from].streams[stream])
+    }
+
+    /// Every component from which tuples can reach this one, in the plan's order.
+    pub fn upstream(&self, component: usize) -> Vec<usize> {
+        let mut seen = vec![false; self.components.len()];
+        let mut unvisited = vec![component];
+        while let Some(next) = unvisited.pop() {
+            for from in self.components[next].inputs.iter().filter_map(|it| self.find(&it.from)) {
+                if !std::mem::replace(&mut seen[from], true) {
+                    unvisited.push(from);
+                }
+            }
+        }
+        (0..seen.len()).filter(|&index| seen[index]).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Finds every mistake in a plan, in one pass.
+
+use std::time::Duration;
+
+use crate::{Component, Grouping, Guarantee, Input, LogicalPlan, Problem, suggest};
+
+/// The most instances that a topology may have.
+pub const MAX_INSTANCES: usize = 1024;
+/// The most channels that a topology may have.
+pub const MAX_CHANNELS: usize = 100_000;
+
+const NAME_RULE: &str = "use 1 to 100 letters, digits, `-` or `_`";
+
+fn is_name(name: &str) -> bool {
+    (1..=100).contains(&name.chars().count())
+        && name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+}
+
+impl LogicalPlan {
+    /// Every mistake in the plan. Only a plan with none may run.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> =
+            self.own_mistakes().into_iter().map(|it| self.place.problem(it)).collect();
+        if self.components.len() > MAX_INSTANCES {
+            return problems;
+        }
+        for (position, component) in self.components.iter().enumerate() {
+            let mistakes = self.component_mistakes(position, component);
+            problems.extend(mistakes.into_iter().map(|it| component.place.problem(it)));
+            for input in &component.inputs {
+                let mistakes = self.input_mistakes(component, input);
+                problems.extend(mistakes.into_iter().map(|it| input.place.problem(it)));
+            }
+        }
+        problems.extend(self.cycles());
+        problems
+    }
+
+    fn own_mistakes(&self) -> Vec<String> {
+        let mut mistakes = Vec::new();
+        if !is_name(&self.name) {
+            mistakes.push(format!("`{}` can't name a topology; {NAME_RULE}", self.name));
+        }
+        if self.components.is_empty() {
+            mistakes.push("the topology has no components; add a source".to_owned());
+        }
+        if self.settings.max_pending == 0 {
+            mistakes.push("`max_pending` is 0; it must be at least 1".to_owned());
+        }
+        if self.settings.message_timeout == Some(Duration::ZERO) {
+            mistakes.push("`message_timeout` is 0; leave it out to have no timeout".to_owned());
+        }
+        let sizes = self.components.iter().map(|component| component.parallelism.max(1));
+        let instances = sizes.fold(0, usize::saturating_add);
+        if instances > MAX_INSTANCES {
+            mistakes.push(format!(
+                "the topology has {instances} instances and the limit is {MAX_INSTANCES}; \
+                 lower a parallelism"
+            ));
+        } else if self.channels().nth(MAX_CHANNELS).is_some() {
+            mistakes.push(format!(
+                "the topology has more than {MAX_CHANNELS} channels (pairs of connected \
+                 instances); lower a parallelism"
+            ));
+        }
+        mistakes
+    }
+
+    fn component_mistakes(&self, position: usize, component: &Component) -> Vec<String> {
+        let name = &component.name;
+        let mut mistakes = Vec::new();
+        if !is_name(name) {
+            mistakes.push(format!("`{name}` can't name a component; {NAME_RULE}"));
+        }
+        if self.find(name) != Some(position) {
+            mistakes.push(format!("there are two components named `{name}`; rename one"));
+        }
+        if component.parallelism == 0 {
+            mistakes.push(format!("`{name}` has a parallelism of 0; it must be at least 1"));
+        }
+        if component.inputs.is_empty() && !component.kind.is_spout() {
+            mistakes.push(format!("`{name}` has no input; say which component it reads from"));
+        }
+        match component.tick {
+            Some(_) if component.kind != crate::Kind::Bolt => {
+                mistakes.push(format!("`{name}` can't have ticks; only bolts do"));
+            }
+            Some(Duration::ZERO) => mistakes.push(format!("`{name}` has a tick period of 0")),
+            _ => {}
+        }
+        if !component.stateful {
+            return mistakes;
+        }
+        if self.guarantee() != Guarantee::ExactlyOnce {
+            mistakes.push(format!(
+                "`{name}` has state, which {} would get wrong after a failure; use exactly-once",
+                self.guarantee().name()
+            ));
+        }
+        let key_length = |input: &Input| match &input.grouping {
+            Grouping::Fields(fields) => fields.len(),
+            _ => 0,
+        };
+        if component.inputs.windows(2).any(|pair| key_length(&pair[0]) != key_length(&pair[1])) {
+            mistakes.push(format!(
+                "`{name}` has state, so group all of its inputs by the same number of fields \
+                 (state per key) or none of them (state per instance)"
+            ));
+        }
+        mistakes
+    }
+
+    fn input_mistakes(&self, component: &Component, input: &Input) -> Vec<String> {
+        let (name, from) = (&component.name, &input.from);
+        let Some(sender) = self.find(from).map(|position| &self.components[position]) else {
+            let others = self.components.iter().map(|it| &it.name).filter(|it| *it != name);
+            return vec![format!("unknown component `{from}`; {}", suggest(from, others))];
+        };
+        if sender.streams.is_empty() {
+            return vec![format!("`{name}` reads from `{from}`, which emits nothing")];
+        }
+        let Some(stream) = self.stream(input) else {
+            let hint = suggest(&input.stream, sender.streams.iter().map(|it| &it.name));
+            return vec![format!("`{from}` has no stream `{}`; {hint}", input.stream)];
+        };
+        let unknown = input.grouping.key().iter().filter(|field| !stream.fields.contains(field));
+        let mut mistakes: Vec<_> = unknown
+            .map(|it| format!("`{from}` has no field `{it}`; {}", suggest(it, &stream.fields)))
+            .collect();
+        if matches!(&input.grouping, Grouping::Fields(key) | Grouping::PartialKey(key) if key.is_empty())
+        {
+            mistakes.push(format!("`{name}` groups `{from}` by no fields; name at least one"));
+        }
+        let mut readers = self.components.iter().flat_map(|it| &it.inputs);
+        if input.grouping == Grouping::Direct
+            && readers.any(|other| {
+                (&other.from, &other.stream) == (from, &input.stream)
+                    && other.grouping != Grouping::Direct
+            })
+        {
+            mistakes.push(format!(
+                "a stream of `{from}` has both direct and other readers; give the direct ones a \
+                 stream of their own"
+            ));
+        }
+        mistakes
+    }
+
+    /// One problem for each input that closes a cycle in a depth-first walk.
+    fn cycles(&self) -> Vec<Problem> {
+        let mut visited = vec![false; self.components.len()];
+        let mut problems = Vec::new();
+        for start in 0..visited.len() {
+            self.walk(start, &mut Vec::new(), &mut visited, &mut problems);
+        }
+        problems
+    }
+
+    fn walk(&self, at: usize, path: &mut Vec<usize>, visited: &mut [bool], out: &mut Vec<Problem>) {
+        if std::mem::replace(&mut visited[at], true) {
+            return;
+        }
+        path.push(at);
+        for input in &self.components[at].inputs {
+            let Some(from) = self.find(&input.from) else { continue };
+            let Some(start) = path.iter().position(|&it| it == from) else {
+                self.walk(from, path, visited, out);
+                continue;
+            };
+            let flow = std::iter::once(&from).chain(path[start..].iter().rev());
+            let names: Vec<_> = flow.map(|&it| self.components[it].name.as_str()).collect();
+            out.push(input.place.problem(format!(
+                "the streams form a cycle: {}; remove one of them",
+                names.join(" -> ")
+            )));
+        }
+        path.pop();
+    }
+}

@@ -1,0 +1,89 @@
+//! A container's shared memory: a board for each instance, then a ring for each channel.
+//!
+//! It is one file, so an instance needs one descriptor however many peers it has, and maps only its
+//! own rings.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use ardea_linux::memory::{self, page_size};
+use serde::{Deserialize, Serialize};
+
+use crate::memory::{RingMemory, boards_len, map_boards};
+use crate::{Board, Reader, Shared, Writer};
+
+/// Where a ring is, and whose boards have the doorbells of its two ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RingSlot {
+    /// Its position among the arena's rings.
+    pub number: usize,
+    offset: u64,
+    capacity: usize,
+    writer: usize,
+    reader: usize,
+}
+
+/// Places rings in an arena that is yet to be made.
+pub struct Layout {
+    boards: usize,
+    rings: usize,
+    len: u64,
+}
+
+impl Layout {
+    /// Starts with this many boards and no rings.
+    pub fn new(boards: usize) -> Self {
+        Self { boards, rings: 0, len: boards_len(boards) as u64 }
+    }
+
+    /// Adds a ring of at least `capacity` bytes between the owners of two boards.
+    pub fn ring(&mut self, capacity: usize, writer: usize, reader: usize) -> RingSlot {
+        let capacity = capacity.next_power_of_two().max(page_size());
+        let slot = RingSlot { number: self.rings, offset: self.len, capacity, writer, reader };
+        self.rings += 1;
+        self.len += (page_size() + capacity) as u64;
+        slot
+    }
+
+    /// Makes the memory.
+    pub fn create(&self) -> io::Result<Arena> {
+        Arena::open(memory::create(self.len)?, self.boards)
+    }
+}
+
+/// One process's view of the shared memory.
+pub struct Arena {
+    file: OwnedFd,
+    boards: Vec<Shared<Board>>,
+}
+
+impl Arena {
+    /// Opens an arena with this many boards that another process made.
+    pub fn open(file: OwnedFd, boards: usize) -> io::Result<Self> {
+        Ok(Self { boards: map_boards(file.as_fd(), boards)?, file })
+    }
+
+    /// The file, to pass to another process.
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// Every board.
+    pub fn boards(&self) -> &[Shared<Board>] {
+        &self.boards
+    }
+
+    /// Takes over a ring's writing end, from an earlier writer that must be gone.
+    pub fn writer(&self, slot: RingSlot) -> io::Result<Writer> {
+        Ok(Writer::new(self.map(slot)?, self.boards[slot.reader].map(|board| &board.doorbell)))
+    }
+
+    /// Takes over a ring's reading end, from an earlier reader that must be gone.
+    pub fn reader(&self, slot: RingSlot) -> io::Result<Reader> {
+        Ok(Reader::new(self.map(slot)?, self.boards[slot.writer].map(|board| &board.doorbell)))
+    }
+
+    fn map(&self, slot: RingSlot) -> io::Result<RingMemory> {
+        RingMemory::map(self.file(), slot.offset, slot.capacity)
+    }
+}

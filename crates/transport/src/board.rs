@@ -1,0 +1,122 @@
+//! What an instance shows to the others and to its stream manager. It outlives the instance.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Doorbell;
+
+/// One instance's corner of the arena.
+#[repr(C)]
+pub struct Board {
+    /// What it sleeps on.
+    pub doorbell: Doorbell,
+    /// Tuples taken from its inputs.
+    pub received: AtomicU64,
+    /// Tuples emitted.
+    pub emitted: AtomicU64,
+    /// A spout's tuples that were acked.
+    pub acked: AtomicU64,
+    /// A spout's tuples that failed or timed out, or those that a bolt failed.
+    pub failed: AtomicU64,
+    /// How much of its partitions a source has read, in the unit of their sizes.
+    pub progress: AtomicU64,
+    /// One more than the number of the ring whose next frame is being processed, or 0.
+    pub reading: AtomicUsize,
+    /// The component's code has run to its end.
+    pub finished: AtomicBool,
+    metrics: [Metric; Self::METRICS],
+}
+
+/// A number that the user's code keeps.
+#[repr(C)]
+pub struct Metric {
+    /// A counter's count, or the bits of a gauge's float.
+    pub value: AtomicU64,
+    is_gauge: AtomicBool,
+    name_len: AtomicU8,
+    name: [AtomicU8; Board::METRIC_NAME],
+}
+
+impl Metric {
+    fn name(&self) -> String {
+        let name = self.name.iter().take(self.name_len.load(Acquire).into());
+        String::from_utf8_lossy(&name.map(|byte| byte.load(Relaxed)).collect::<Vec<_>>()).into()
+    }
+}
+
+/// A copy of a board's numbers, or the sum of several.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Tuples taken from the inputs.
+    pub received: u64,
+    /// Tuples emitted.
+    pub emitted: u64,
+    /// A spout's tuples that were acked.
+    pub acked: u64,
+    /// A spout's tuples that failed or timed out, or those that a bolt failed.
+    pub failed: u64,
+    /// How much of its partitions a source has read, in the unit of their sizes.
+    pub progress: u64,
+    /// The user's counters and gauges.
+    pub metrics: std::collections::BTreeMap<String, f64>,
+}
+
+impl Counts {
+    /// Adds another instance's numbers.
+    pub fn add(&mut self, other: &Self) {
+        self.received += other.received;
+        self.emitted += other.emitted;
+        self.acked += other.acked;
+        self.failed += other.failed;
+        self.progress += other.progress;
+        for (name, value) in &other.metrics {
+            *self.metrics.entry(name.clone()).or_default() += value;
+        }
+    }
+}
+
+impl Board {
+    /// The most metrics that an instance may keep.
+    pub const METRICS: usize = 100;
+    /// The longest name that a metric may have, in bytes.
+    pub const METRIC_NAME: usize = 70;
+
+    /// The slot of the metric with this name, which is claimed if it is new. There is none if the
+    /// slots are used up, or the name doesn't fit or belongs to the other kind of metric.
+    pub fn claim_metric(&self, name: &str, is_gauge: bool) -> Option<usize> {
+        let len = Some(name.len()).filter(|len| (1..=Self::METRIC_NAME).contains(len))?;
+        let slot = self.metrics.iter().position(|it| [name, ""].contains(&it.name().as_str()))?;
+        let metric = &self.metrics[slot];
+        if metric.name_len.load(Relaxed) == 0 {
+            metric.name.iter().zip(name.bytes()).for_each(|(to, byte)| to.store(byte, Relaxed));
+            metric.is_gauge.store(is_gauge, Relaxed);
+            metric.name_len.store(len as u8, Release);
+        }
+        (metric.is_gauge.load(Relaxed) == is_gauge).then_some(slot)
+    }
+
+    /// The metric in a slot.
+    pub fn metric(&self, slot: usize) -> &Metric {
+        &self.metrics[slot]
+    }
+
+    /// The numbers as they are now.
+    pub fn counts(&self) -> Counts {
+        let claimed = self.metrics.iter().take_while(|metric| metric.name_len.load(Acquire) > 0);
+        let read = |metric: &Metric| {
+            let bits = metric.value.load(Relaxed);
+            let is_gauge = metric.is_gauge.load(Relaxed);
+            (metric.name(), if is_gauge { f64::from_bits(bits) } else { bits as f64 })
+        };
+        Counts {
+            received: self.received.load(Relaxed),
+            emitted: self.emitted.load(Relaxed),
+            acked: self.acked.load(Relaxed),
+            failed: self.failed.load(Relaxed),
+            progress: self.progress.load(Relaxed),
+            metrics: claimed.map(read).collect(),
+        }
+    }
+}

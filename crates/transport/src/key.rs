@@ -1,0 +1,101 @@
+//! Keys: equal values hash equally in every language, and in every version.
+//!
+//! A key's hash is XXH3-64 over each of its fields in turn. The seed is the hash so far, starting
+//! at 0, plus a number for the field's type:
+//!
+//! | Field | Bytes | Added to the seed |
+//! |---|---|---|
+//! | Text | Its UTF-8 | 0 |
+//! | A whole number, however it is stored | Its low 64 bits, little-endian | 1 |
+//! | Anything else | Its encoding | 2 |
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{Decoder, Encoder, Item, Malformed, Span};
+
+/// Adds a text field to a hash.
+#[inline(always)]
+pub fn hash_text(text: &str, hash: u64) -> u64 {
+    xxh3_64_with_seed(text.as_bytes(), hash)
+}
+
+/// Adds a whole number to a hash.
+#[inline(always)]
+pub fn hash_integer(bits: u64, hash: u64) -> u64 {
+    xxh3_64_with_seed(&bits.to_le_bytes(), hash.wrapping_add(1))
+}
+
+/// Adds an encoded field to a hash.
+pub fn hash_encoded(value: Span<'_>, hash: u64) -> u64 {
+    let other = |bytes: &[u8]| xxh3_64_with_seed(bytes, hash.wrapping_add(2));
+    match Decoder::new(value).item() {
+        Ok(Item::Text(text)) => hash_text(text, hash),
+        Ok(Item::Unsigned(number)) => hash_integer(number, hash),
+        Ok(Item::Negative(number)) => hash_integer(number as u64, hash),
+        Ok(Item::Float(number)) if is_whole(number) => hash_integer(number as i64 as u64, hash),
+        Ok(Item::Float(number)) => {
+            let mut bytes = [0; 9];
+            Encoder::fill(&mut bytes, |encoder| encode_float(number, encoder));
+            other(&bytes)
+        }
+        _ => other(value.bytes()),
+    }
+}
+
+fn is_whole(number: f64) -> bool {
+    number as i64 as f64 == number
+}
+
+/// Gives equal floats equal bytes: 1.0 is 1, -0.0 is 0, and there is one NaN.
+fn encode_float(number: f64, encoder: &mut Encoder<'_>) {
+    match number {
+        _ if is_whole(number) => encoder.signed(number as i64),
+        _ if number.is_nan() => encoder.float(f64::NAN),
+        _ => encoder.float(number),
+    }
+}
+
+/// One field of a tuple, still encoded.
+#[inline(always)]
+pub fn field(values: Span<'_>, position: usize) -> Result<Span<'_>, Malformed> {
+    let mut decoder = Decoder::new(values);
+    for _ in 0..position {
+        decoder.value()?;
+    }
+    decoder.value()
+}
+
+/// The bytes that identify a tuple's key: its key fields, encoded one after another. A single
+/// field is borrowed from the tuple.
+#[inline(always)]
+pub fn extract<'a>(
+    values: Span<'a>,
+    positions: &[usize],
+    scratch: &'a mut Vec<u8>,
+) -> Result<Span<'a>, Malformed> {
+    if let &[position] = positions {
+        let value = field(values, position)?;
+        if !matches!(value.bytes(), [0xca | 0xcb, ..]) {
+            return Ok(value);
+        }
+    }
+    gather(values, positions, scratch)
+}
+
+fn gather<'a>(
+    values: Span<'_>,
+    positions: &[usize],
+    scratch: &'a mut Vec<u8>,
+) -> Result<Span<'a>, Malformed> {
+    scratch.clear();
+    for &position in positions {
+        let value = field(values, position)?;
+        match Decoder::new(value).item()? {
+            Item::Float(number) => Encoder::append(scratch, |it| encode_float(number, it)),
+            _ => scratch.extend_from_slice(value.bytes()),
+        }
+    }
+    let len = scratch.len();
+    scratch.extend_from_slice(&[0; 16]);
+    Span::new(scratch).take(len).ok_or(Malformed)
+}

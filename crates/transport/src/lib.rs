@@ -1,0 +1,28 @@
+//! How bytes get from one instance to another: their encoding, the rings that carry them, and the
+//! credits that pace them. Nothing here knows what a tuple means.
+
+mod arena;
+mod board;
+mod credit;
+mod decoder;
+mod doorbell;
+mod encoder;
+mod fragments;
+pub mod key;
+mod memory;
+mod ring;
+mod span;
+
+pub use arena::{Arena, Layout, RingSlot};
+pub use board::{Board, Counts, Metric};
+pub use credit::Throughput;
+pub use decoder::{Decoder, Item, Malformed};
+pub use doorbell::{Doorbell, Reason};
+pub use encoder::Encoder;
+pub use fragments::{Assembler, Fragment, MAX_TUPLE};
+pub use memory::Shared;
+pub use ring::{Frame, FrameKind, Reader, Writer};
+pub use span::Span;
+
+#[cfg(test)]
+mod tests;
