@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 /// Names a child's socket as `descriptor:inode`. The inode tells a grandchild, which inherits the
 /// variable and not the socket, that it isn't meant.
@@ -114,6 +114,22 @@ pub fn reap_group(leader: u32) {
     if let Some(leader) = pid(leader) {
         while retry_on_intr(|| process::waitpgid(leader, WaitOptions::empty())).is_ok() {}
     }
+}
+
+/// Kills and reaps a group, but only if this process has adopted its leader. The id can then
+/// belong to no other.
+pub fn end_adopted_group(leader: u32) {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+    if pid(leader).is_some_and(|leader| process::waitid(WaitId::Pid(leader), options).is_ok()) {
+        kill_group(leader);
+        reap_group(leader);
+    }
+}
+
+/// Lets this process open as many files as it may ask for.
+pub fn raise_file_limit() {
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Makes this process the parent of any descendant that loses its own.

@@ -8,8 +8,8 @@ mod validate;
 
 pub use channels::{Channel, InstanceId, Lane, key_owner};
 pub use logical::{
-    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Settings,
-    Stream,
+    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Position,
+    Settings, Share, Stream,
 };
 pub use problem::{Place, Problem, Problems, suggest};
 pub use validate::{MAX_CHANNELS, MAX_INSTANCES};

@@ -239,6 +239,28 @@ pub struct Partition {
     pub size: Option<u64>,
 }
 
+/// How far a partition has been read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Position {
+    /// Not at all.
+    Start,
+    /// Up to here, in the source's own terms.
+    At(serde_json::Value),
+    /// To its end.
+    End,
+}
+
+/// A partition that an instance is to read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    /// Its position among its source's partitions.
+    pub number: usize,
+    /// What to read.
+    pub partition: Partition,
+    /// Where to begin.
+    pub position: Position,
+}
+
 impl LogicalPlan {
     /// An empty plan.
     pub fn new(name: &str, place: Place) -> Self {

@@ -1,11 +1,22 @@
 //! What an instance shows to the others and to its stream manager. It outlives the instance.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Doorbell;
+use crate::{Doorbell, Reason};
+
+/// A request that stands on a board until its instance takes it.
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// End now, without finishing.
+    Stop = 1,
+    /// Fail every pending tuple, since an instance downstream was lost.
+    FailPending = 2,
+    /// Another thread has something for the instance.
+    Wake = 4,
+}
 
 /// One instance's corner of the arena.
 #[repr(C)]
@@ -26,6 +37,7 @@ pub struct Board {
     pub reading: AtomicUsize,
     /// The component's code has run to its end.
     pub finished: AtomicBool,
+    orders: AtomicU8,
     metrics: [Metric; Self::METRICS],
 }
 
@@ -82,6 +94,29 @@ impl Board {
     pub const METRICS: usize = 100;
     /// The longest name that a metric may have, in bytes.
     pub const METRIC_NAME: usize = 70;
+
+    /// Leaves an order, and wakes the instance.
+    pub fn give(&self, order: Order) {
+        self.orders.fetch_or(order as u8, AcqRel);
+        self.doorbell.ring(Reason::CONTROL);
+    }
+
+    /// Whether an order stands.
+    #[inline]
+    pub fn has(&self, order: Order) -> bool {
+        self.orders.load(Acquire) & order as u8 != 0
+    }
+
+    /// Whether any order stands.
+    pub fn has_orders(&self) -> bool {
+        self.orders.load(Acquire) != 0
+    }
+
+    /// Removes an order, and says whether it stood.
+    #[inline]
+    pub fn take(&self, order: Order) -> bool {
+        self.has(order) && self.orders.fetch_and(!(order as u8), AcqRel) != 0
+    }
 
     /// The slot of the metric with this name, which is claimed if it is new. There is none if the
     /// slots are used up, or the name doesn't fit or belongs to the other kind of metric.

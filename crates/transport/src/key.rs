@@ -42,6 +42,11 @@ pub fn hash_encoded(value: Span<'_>, hash: u64) -> u64 {
     }
 }
 
+/// Adds one field of an encoded tuple to a hash.
+pub fn hash_field(values: Span<'_>, position: usize, hash: u64) -> u64 {
+    field(values, position).map_or(hash, |value| hash_encoded(value, hash))
+}
+
 fn is_whole(number: f64) -> bool {
     number as i64 as f64 == number
 }

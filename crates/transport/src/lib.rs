@@ -14,7 +14,7 @@ mod ring;
 mod span;
 
 pub use arena::{Arena, Layout, RingSlot};
-pub use board::{Board, Counts, Metric};
+pub use board::{Board, Counts, Metric, Order};
 pub use credit::Throughput;
 pub use decoder::{Decoder, Item, Malformed};
 pub use doorbell::{Doorbell, Reason};

@@ -149,7 +149,8 @@ impl Writer {
         let (frames, bytes) = self.in_flight();
         // The last sixteenth of the ring is kept for markers.
         let free = (capacity - capacity / 16).saturating_sub(bytes);
-        let granted = frames < window && PREFIX + len <= free;
+        // A writer that took any scrap of room would chase its reader for ever, and never sleep.
+        let granted = frames <= window * 3 / 4 && (PREFIX + len).max(capacity / 8) <= free;
         let header = self.memory.header();
         if header.wants_credit.load(Relaxed) == granted {
             header.wants_credit.store(!granted, Relaxed);

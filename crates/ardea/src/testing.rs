@@ -1,0 +1,135 @@
+//! Tests for one bolt or a whole topology, under `cargo test`.
+//!
+#![doc = include_str!("../../../docs/testing.md")]
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use ardea_instance::encoding::Emit;
+pub use ardea_instance::{BoltOutput, BoltTest};
+use ardea_instance::{Instance, Next, Record, Sink, Source, SourceContext};
+use ardea_runtime::Stopper;
+pub use ardea_runtime::Summary;
+pub use ardea_transport::Counts;
+pub use serde_json::{Value, json};
+
+use crate::{Inputs, Topology};
+
+/// How long [`Capture::wait_for`] waits.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A source of given tuples, which one instance emits in order.
+#[derive(Clone)]
+pub struct Values<T>(Arc<[T]>);
+
+impl<T> Values<T> {
+    /// A source of these.
+    pub fn new(tuples: impl IntoIterator<Item = T>) -> Self {
+        Self(tuples.into_iter().collect())
+    }
+}
+
+impl<T: Emit + Clone + Send + Sync + 'static> Source for Values<T> {
+    type Out<'a> = T;
+    type Partition = ();
+    type Position = usize;
+
+    fn partitions(&self) -> Result<Vec<()>> {
+        Ok(vec![()])
+    }
+
+    fn read(&mut self, (): &(), at: &mut usize, context: &mut SourceContext<Self>) -> Result<Next> {
+        let Some(tuple) = self.0.get(*at) else { return Ok(Next::Done) };
+        *at += 1;
+        context.emit(tuple.clone()).map(|()| Next::More)
+    }
+}
+
+/// A sink that keeps its tuples as JSON, for a test in the same process.
+#[derive(Clone, Default)]
+pub struct Capture(Arc<(Mutex<Vec<Value>>, Condvar)>);
+
+impl Capture {
+    /// The tuples so far, in the order of their arrival.
+    pub fn rows(&self) -> Vec<Value> {
+        self.0.0.lock().expect("no panic under this lock").clone()
+    }
+
+    /// The tuples so far, in the order of their JSON text.
+    pub fn sorted(&self) -> Vec<Value> {
+        let mut rows = self.rows();
+        rows.sort_by_cached_key(Value::to_string);
+        rows
+    }
+
+    /// Waits until there are at least this many tuples, and returns them all. It panics after a minute.
+    #[track_caller]
+    pub fn wait_for(&self, count: usize) -> Vec<Value> {
+        let (rows, arrived) = &*self.0;
+        let rows = rows.lock().expect("no panic under this lock");
+        let waited = arrived.wait_timeout_while(rows, PATIENCE, |rows| rows.len() < count);
+        let rows = waited.expect("no panic under this lock").0.clone();
+        assert!(rows.len() >= count, "only {} of {count} tuples came in {PATIENCE:?}", rows.len());
+        rows
+    }
+}
+
+impl Sink for Capture {
+    type In<'a> = Record<'a>;
+
+    fn write(&mut self, record: Record, _: &mut Instance) -> Result<()> {
+        let row = serde_json::to_value(record)?;
+        self.0.0.lock().expect("no panic under this lock").push(row);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.0.1.notify_all();
+        Ok(())
+    }
+}
+
+/// A topology that runs as threads. Dropping this stops it.
+pub struct Running {
+    stopper: Stopper,
+    master: Option<JoinHandle<Result<Summary>>>,
+}
+
+impl Running {
+    /// Waits until the inputs have ended, and returns the counts or the job's failure.
+    pub fn wait(mut self) -> Result<Summary> {
+        self.master.take().expect("taken only here").join().expect("a master that doesn't panic")
+    }
+
+    /// Stops the job without finishing it, and returns the counts or an earlier failure.
+    pub fn stop(self) -> Result<Summary> {
+        self.stopper.stop();
+        self.wait()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stopper.stop();
+    }
+}
+
+impl Topology {
+    /// For tests: adds a sink that keeps what it gets.
+    #[track_caller]
+    pub fn capture(&mut self, name: &str, inputs: impl Inputs<Record<'static>>) -> Capture {
+        let capture = Capture::default();
+        let sink = capture.clone();
+        self.sink(name, inputs, move || sink.clone());
+        capture
+    }
+
+    /// For tests: starts the topology as threads, or returns its mistakes.
+    pub fn start(self) -> Result<Running> {
+        let job = self.start_threads()?;
+        let stopper = job.stopper();
+        Ok(Running { stopper, master: Some(std::thread::spawn(|| crate::topology::wait(job))) })
+    }
+}

@@ -1,0 +1,97 @@
+//! `ardea check`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ardea_plan::{Component, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems};
+use serde_json::{Value, json};
+
+use crate::MISTAKE;
+use crate::progress::table;
+use crate::topology::Topology;
+
+pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
+    let (report, status) = match (topology.load(), json) {
+        (Ok((plan, _)), false) => (describe(&plan), ExitCode::SUCCESS),
+        (Ok((plan, _)), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
+        (Err(problems), false) => return Err(problems.into()),
+        (Err(Problems(problems)), true) => {
+            (format!("{:#}", json!({"problems": problems})), MISTAKE.into())
+        }
+    };
+    match writeln!(io::stdout(), "{report}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(status),
+    }
+}
+
+fn describe(plan: &LogicalPlan) -> String {
+    let input = |Input { from, stream, grouping, .. }: &Input| match stream.as_str() {
+        DEFAULT_STREAM => format!("{from} ({grouping})"),
+        stream => format!("{from}.{stream} ({grouping})"),
+    };
+    let row = |component: &Component| {
+        let reads = match (component.kind, component.partitions.len()) {
+            (Kind::Source, 1) => "1 partition".to_owned(),
+            (Kind::Source, partitions) => format!("{partitions} partitions"),
+            _ => component.inputs.iter().map(input).collect::<Vec<_>>().join(", "),
+        };
+        let streams = component.streams.iter().map(|stream| match stream.name.as_str() {
+            DEFAULT_STREAM => stream.fields.join(", "),
+            name => format!("{name}: {}", stream.fields.join(", ")),
+        });
+        let kind = format!("{:?}", component.kind).to_lowercase();
+        let instances = component.parallelism.to_string();
+        vec![component.name.clone(), kind, instances, reads, streams.collect::<Vec<_>>().join("; ")]
+    };
+    let heading = ["component", "kind", "instances", "reads", "emits"];
+    let promise = match plan.guarantee() {
+        Guarantee::AtMostOnce => "a lost instance restarts, and the tuples that it held are gone",
+        Guarantee::AtLeastOnce => "a lost instance restarts, and tuples may then be repeated",
+        Guarantee::ExactlyOnce => "a lost instance fails the job, so no result is ever wrong",
+    };
+    let (components, guarantee) =
+        (table(&heading, plan.components.iter().map(row)), plan.guarantee().name());
+    let caveats: String = caveats(plan).iter().map(|caveat| format!("\n  {caveat}")).collect();
+    format!("{}\n{components}\n{guarantee}: {promise}{caveats}", plan.name)
+}
+
+/// What weakens the guarantee from end to end.
+fn caveats(plan: &LogicalPlan) -> Vec<String> {
+    let caveat = |Component { name, kind, .. }: &Component| match (plan.guarantee(), kind) {
+        (Guarantee::AtLeastOnce, Kind::Spout) => {
+            Some(format!("`{name}` is a plain spout, and must itself send failed tuples again"))
+        }
+        (Guarantee::ExactlyOnce, Kind::Spout) => Some(format!(
+            "`{name}` is a plain spout, and hears its acks before its tuples are processed"
+        )),
+        (Guarantee::ExactlyOnce, Kind::Sink) => Some(format!(
+            "`{name}` writes at once, so a job that fails leaves a part of its output"
+        )),
+        _ => None,
+    };
+    plan.components.iter().filter_map(caveat).collect()
+}
+
+fn to_json(plan: &LogicalPlan) -> Value {
+    let input = |it: &Input| json!({"from": it.from, "stream": it.stream, "grouping": it.grouping});
+    let components = plan.components.iter().map(|it| {
+        json!({
+            "name": it.name,
+            "kind": it.kind,
+            "parallelism": it.parallelism,
+            "partitions": it.partitions.len(),
+            "inputs": Vec::from_iter(it.inputs.iter().map(input)),
+            "streams": it.streams,
+            "stateful": it.stateful,
+        })
+    });
+    json!({
+        "name": plan.name,
+        "guarantee": plan.guarantee(),
+        "caveats": caveats(plan),
+        "components": Vec::from_iter(components),
+        "problems": [],
+    })
+}

@@ -1,0 +1,111 @@
+//! A bolt's acks on their way to the spouts.
+//!
+//! An entry is a root and the XOR of some of its tree's edges, or 0 to fail the tree. Tuples of one
+//! tree tend to arrive together, so each run of them is folded into one entry. A bolt never waits
+//! for a spout, which may be waiting for it: what a ring can't take stays here.
+
+use std::hint::select_unpredictable;
+
+use ardea_transport::{FrameKind, Writer};
+
+use crate::trees::spout_of;
+
+/// The bytes of an entry.
+pub const ENTRY: usize = 16;
+const FOLDED: usize = 256;
+
+struct Lane {
+    writer: Writer,
+    backlog: Vec<[u8; ENTRY]>,
+}
+
+pub struct Acks {
+    /// The run so far.
+    root: u64,
+    edges: u64,
+    /// The runs before it.
+    folded: Box<[(u64, u64); FOLDED]>,
+    len: usize,
+    /// By the spout instance's ordinal.
+    lanes: Vec<Option<Lane>>,
+}
+
+impl Default for Acks {
+    fn default() -> Self {
+        Self { root: 0, edges: 0, folded: Box::new([(0, 0); FOLDED]), len: 0, lanes: Vec::new() }
+    }
+}
+
+impl Acks {
+    pub fn connect(&mut self, spout: usize, writer: Writer) {
+        self.lanes.resize_with(self.lanes.len().max(spout + 1), || None);
+        self.lanes[spout] = Some(Lane { writer, backlog: Vec::new() });
+    }
+
+    /// Toggles edges in a tree. No processor can guess where a run ends, so this has no branch on it.
+    #[inline(always)]
+    pub fn add(&mut self, root: u64, edges: u64) {
+        let same = root == self.root;
+        self.folded[self.len % FOLDED] = (self.root, self.edges);
+        self.len += usize::from(!same);
+        (self.root, self.edges) = (root, select_unpredictable(same, self.edges, 0) ^ edges);
+        if self.len == FOLDED {
+            self.sort();
+        }
+    }
+
+    /// Fails a tree, ahead of any later entry that would complete it.
+    pub fn fail(&mut self, root: u64) {
+        self.queue(root, 0);
+    }
+
+    fn sort(&mut self) {
+        for at in 0..std::mem::take(&mut self.len) {
+            if let (root, edges @ 1..) = self.folded[at] {
+                self.queue(root, edges);
+            }
+        }
+    }
+
+    #[inline]
+    fn queue(&mut self, root: u64, edges: u64) {
+        let lane = self.lanes[spout_of(root)].as_mut().expect("a lane to each spout upstream");
+        lane.backlog.push((u128::from(root) | u128::from(edges) << 64).to_le_bytes());
+    }
+
+    /// Sends as much as the rings take.
+    pub fn send(&mut self) {
+        if self.lanes.is_empty() {
+            return;
+        }
+        self.add(0, 0);
+        self.sort();
+        for Lane { writer, backlog } in self.lanes.iter_mut().flatten() {
+            let mut sent = 0;
+            for entries in backlog.chunks(writer.max_body() / ENTRY) {
+                let bytes = entries.as_flattened();
+                if !writer.renew(bytes.len()) {
+                    break;
+                }
+                let written = writer.try_send(FrameKind::Whole, |room| {
+                    room[..bytes.len()].copy_from_slice(bytes);
+                    bytes.len()
+                });
+                sent += written.map_or(0, |_| entries.len());
+            }
+            backlog.drain(..sent);
+            writer.flush();
+        }
+    }
+
+    /// Whether some entries are waiting for room in a ring.
+    pub fn has_backlog(&self) -> bool {
+        self.lanes.iter().flatten().any(|lane| !lane.backlog.is_empty())
+    }
+}
+
+/// The roots and edges in a frame of acks.
+pub fn entries(body: &[u8]) -> impl Iterator<Item = (u64, u64)> {
+    let entries = body.as_chunks().0.iter().map(|&entry| u128::from_le_bytes(entry));
+    entries.map(|entry| (entry as u64, (entry >> 64) as u64))
+}

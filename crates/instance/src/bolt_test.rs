@@ -1,0 +1,163 @@
+//! Tests one bolt, on the calling thread, with no topology around it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place};
+use ardea_transport::{Counts, Layout, Span, key};
+use serde_json::Value;
+
+use crate::envelope::{Envelope, Roots};
+use crate::executor::Executor;
+use crate::grouping::{Chooser, Route};
+use crate::outbox::Outbox;
+use crate::tuple::{Emit, Encoded, Origin};
+use crate::wiring::{Assignment, Wiring};
+use crate::{Bolt, Context};
+
+/// Each emitted tuple's stream, and its fields as JSON.
+type Emitted = Rc<RefCell<Vec<(String, Value)>>>;
+
+/// Feeds tuples to one bolt, and collects what it emits as JSON.
+///
+/// Before each call the bolt is built anew and its state is serialized and read back, as after a
+/// failure. A bolt that keeps a count in its own fields therefore fails its first test.
+pub struct BoltTest<B: Bolt> {
+    build: Box<dyn Fn() -> B>,
+    executor: Executor<B>,
+    key: Vec<String>,
+    keep_bolt: bool,
+    opened: bool,
+    emitted: Emitted,
+}
+
+/// What a bolt emitted and counted.
+pub struct BoltOutput {
+    emitted: Vec<(String, Value)>,
+    /// Its counts and metrics.
+    pub counts: Counts,
+}
+
+impl BoltOutput {
+    /// The tuples of every stream, in order.
+    pub fn rows(&self) -> Vec<Value> {
+        self.emitted.iter().map(|(_, row)| row.clone()).collect()
+    }
+
+    /// The tuples of one stream, in order.
+    pub fn stream(&self, name: &str) -> Vec<Value> {
+        self.emitted.iter().filter(|it| it.0 == name).map(|(_, row)| row.clone()).collect()
+    }
+}
+
+impl<B: Bolt> BoltTest<B> {
+    /// A test of the bolt that `build` makes, as the only instance of its component.
+    pub fn new(build: impl Fn() -> B + 'static) -> Self {
+        let mut plan = LogicalPlan::new("test", Place::default());
+        plan.settings.guarantee = Some(Guarantee::AtMostOnce);
+        plan.components.push(Component::new("test", Kind::Bolt, Place::default()));
+        let instance = InstanceId { component: 0, index: 0 };
+        let (wires, shares) = (Vec::new(), Vec::new());
+        let mut wiring = Wiring {
+            assignment: Assignment { plan, instance, incarnation: 0, board: 0, wires, shares },
+            arena: Layout::new(1).create().expect("shared memory"),
+            reporter: Box::new(|_| Ok(())),
+            choosers: HashMap::new(),
+        };
+        let (mut outbox, emitted) =
+            (Outbox::new(&mut wiring).expect("no rings"), Emitted::default());
+        for stream in B::Out::streams() {
+            let emitted = emitted.clone();
+            let chooser = Chooser(Box::new(move |record, _, _| {
+                emitted
+                    .borrow_mut()
+                    .push((record.stream().to_owned(), serde_json::to_value(record)?));
+                Ok(())
+            }));
+            outbox.routes.push(vec![Route::tap(Origin::of("test", stream), chooser)]);
+        }
+        let (executor, build) = (Executor::new(build(), outbox, &wiring), Box::new(build));
+        Self { build, executor, key: Vec::new(), keep_bolt: false, opened: false, emitted }
+    }
+
+    /// Gives the bolt a state for each key, as a fields grouping does.
+    #[must_use]
+    pub fn keyed_by(mut self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.key = fields.into_iter().map(Into::into).collect();
+        self.executor.shape.keyed = true;
+        self
+    }
+
+    /// Keeps one bolt throughout, for a bolt whose fields hold tickets or a thread.
+    #[must_use]
+    pub fn keep_bolt(mut self) -> Self {
+        self.keep_bolt = true;
+        self
+    }
+
+    /// Has the bolt execute a tuple.
+    pub fn send<'a>(&mut self, tuple: B::In<'a>) -> Result<&mut Self>
+    where
+        B::In<'a>: Emit,
+    {
+        let (encoded, variant) = (Encoded::new(&tuple), tuple.stream());
+        let stream = B::In::streams().swap_remove(variant);
+        let (key, values) = (stream.positions(&self.key), Span::new(&encoded.values));
+        ensure!(key.len() == self.key.len(), "the key {:?} isn't in {:?}", self.key, stream.fields);
+        let hash = key.iter().fold(0, |hash, &position| tuple.hash_field(position, hash));
+        self.restart()?;
+        reload(match self.executor.shape().keyed {
+            true => self.executor.table.entry(hash, key::extract(values, &key, &mut Vec::new())?),
+            false => &mut self.executor.own,
+        })?;
+        let origin = Origin { variant, key, ..Origin::of("test", stream) };
+        self.executor.execute(&origin, Envelope { hash, roots: Roots::NONE }, values, || 0)?;
+        Ok(self)
+    }
+
+    /// Gives the bolt a tick.
+    pub fn tick(&mut self) -> Result<&mut Self> {
+        self.for_each_state(B::tick).map(|()| self)
+    }
+
+    /// Takes what the bolt has emitted since this was last called.
+    pub fn output(&mut self) -> Result<BoltOutput> {
+        self.executor.mailbox.deliver(&mut self.executor.outbox)?;
+        Ok(output(&mut self.executor.outbox, &self.emitted))
+    }
+
+    /// Ends the input, waits for the bolt's tickets and emitters, and takes the rest of its output.
+    pub fn finish(mut self) -> Result<BoltOutput> {
+        self.for_each_state(B::finish)?;
+        Ok(output(&mut self.executor.close()?, &self.emitted))
+    }
+
+    fn for_each_state(
+        &mut self,
+        call: fn(&mut B, &mut B::State, &mut Context<B>) -> Result<()>,
+    ) -> Result<()> {
+        self.restart()?;
+        self.executor.for_each_state(|bolt, state, context| call(bolt, reload(state)?, context))
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        match (std::mem::replace(&mut self.opened, true), self.keep_bolt) {
+            (true, true) => return Ok(()),
+            (true, false) => self.executor.bolt = (self.build)(),
+            (false, _) => {}
+        }
+        self.executor.open()
+    }
+}
+
+fn output(outbox: &mut Outbox, emitted: &Emitted) -> BoltOutput {
+    outbox.publish();
+    BoltOutput { emitted: emitted.take(), counts: outbox.instance.board.counts() }
+}
+
+fn reload<T: serde::Serialize + serde::de::DeserializeOwned>(state: &mut T) -> Result<&mut T> {
+    *state = rmp_serde::from_slice(&rmp_serde::to_vec_named(state)?)?;
+    Ok(state)
+}

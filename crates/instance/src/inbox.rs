@@ -1,0 +1,99 @@
+//! The rings that an instance reads, and how it waits for them.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use ardea_plan::{Lane, LogicalPlan};
+use ardea_transport::{Arena, Assembler, Board, Fragment, FrameKind, Reader, Reason, Shared, Span};
+
+use crate::Record;
+use crate::envelope::Shape;
+use crate::tuple::Origin;
+use crate::wiring::{Wire, Wiring};
+
+/// The longest that a tuple waits in an open batch.
+const DOZE: Duration = Duration::from_millis(2);
+/// For this long after its last work, an instance expects more and dozes. Its writers then make no
+/// system call to open a batch.
+const EXPECTANT: Duration = Duration::from_millis(20);
+
+pub struct Inlet {
+    pub reader: Reader,
+    pub wire: Wire,
+    pub assembler: Assembler,
+}
+
+pub struct Inbox {
+    pub inlets: Vec<Inlet>,
+    board: Shared<Board>,
+    pub worked_at: Instant,
+    looked_at: Instant,
+}
+
+impl Inbox {
+    pub fn new(wiring: &Wiring) -> io::Result<Self> {
+        let wires = wiring.assignment.wires.iter();
+        let inlets = wires.filter(|it| it.channel.to == wiring.assignment.instance).map(|&wire| {
+            let reader = wiring.arena.reader(wire.slot)?;
+            Ok(Inlet { reader, wire, assembler: Assembler::default() })
+        });
+        let (inlets, now) = (inlets.collect::<io::Result<_>>()?, Instant::now());
+        Ok(Self { inlets, board: wiring.board(), worked_at: now, looked_at: now })
+    }
+
+    /// Whether it is time to look into open batches too.
+    pub fn is_eager(&mut self, now: Instant) -> bool {
+        let eager = now - self.looked_at >= DOZE;
+        if eager {
+            self.looked_at = now;
+        }
+        eager
+    }
+
+    /// Whether every writer has sent its last tuple.
+    pub fn has_ended(&self) -> bool {
+        self.inlets.iter().all(|inlet| inlet.reader.has_ended())
+    }
+
+    /// Sleeps until there may be something to read or an order, or until the deadline.
+    pub fn sleep(&mut self, deadline: Option<Instant>) {
+        let now = Instant::now();
+        let dozing =
+            now - self.worked_at < EXPECTANT || self.inlets.iter().any(|it| it.reader.is_open());
+        let wanted = Reason::BATCH | Reason::CONTROL;
+        let wanted = if dozing { wanted } else { wanted | Reason::OPENED };
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(now));
+        let timeout = left.into_iter().chain(dozing.then_some(DOZE)).min();
+        self.board.doorbell.wait(wanted, timeout, || {
+            let ready = |Inlet { reader, .. }: &mut Inlet| {
+                (!dozing && reader.is_open()) || reader.poll(!dozing)
+            };
+            timeout == Some(Duration::ZERO)
+                || self.board.has_orders()
+                || self.inlets.iter_mut().any(ready)
+        });
+    }
+}
+
+/// Takes the tuple that a dead instance was working on out of its ring, and describes it.
+pub fn take_tuple_in_hand(plan: &LogicalPlan, arena: &Arena, wire: Wire) -> Option<String> {
+    let Lane::Tuples(position) = wire.channel.lane else { return None };
+    let mut reader = arena.reader(wire.slot).ok()?;
+    reader.poll(true);
+    let frame = reader.frame(0).filter(|frame| frame.kind != FrameKind::Marker)?;
+    let component = &plan.components[wire.channel.to.component];
+    let origin = &Origin::of_input(plan, &component.inputs[position]);
+    let start = match frame.kind {
+        FrameKind::Fragment => Fragment::decode(frame.body)
+            .ok()
+            .filter(|it| it.offset == 0)
+            .map(|it| Span::new(it.bytes)),
+        _ => Some(frame.body),
+    };
+    let description = start.and_then(|mut values| {
+        Shape::of(plan, component).read(&mut values).ok()?;
+        Some(format!("{} from {}", Record { origin, values }, plan.label(wire.channel.from)))
+    });
+    reader.advance(frame.size());
+    description
+}

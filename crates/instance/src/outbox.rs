@@ -1,0 +1,233 @@
+//! Everything that an instance sends: tuples, acks and markers.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use anyhow::Result;
+use ardea_plan::{Guarantee, Lane};
+use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Order, Reason, Writer};
+
+use crate::acks::Acks;
+use crate::envelope::{END, Envelope, Roots, Shape, edge};
+use crate::grouping::Route;
+use crate::tuple::{Emit, Origin};
+use crate::wiring::{Assignment, Wire, Wiring};
+use crate::{Fatal, Instance};
+
+struct Outlet {
+    writer: Writer,
+    salt: u64,
+}
+
+pub struct Outbox {
+    pub instance: Instance,
+    pub guarantee: Guarantee,
+    pub acks: Acks,
+    /// For each stream, its readers.
+    pub routes: Vec<Vec<Route>>,
+    outlets: Vec<Outlet>,
+    chosen: Vec<usize>,
+    /// Not yet on the board.
+    emitted: u64,
+}
+
+impl Outbox {
+    pub fn new(wiring: &mut Wiring) -> Result<Self> {
+        let mut routes: Vec<_> = wiring.component().streams.iter().map(|_| Vec::new()).collect();
+        let (mut outlets, mut acks) = (Vec::new(), Acks::default());
+        let Assignment { plan, instance, wires, .. } = &wiring.assignment;
+        let reader =
+            |wire: &Wire| (wire.channel.from, wire.channel.to.component, wire.channel.lane);
+        let bundles = wires.chunk_by(|one, other| reader(one) == reader(other));
+        for wires in bundles.filter(|wires| wires[0].channel.from == *instance) {
+            let (_, to, Lane::Tuples(position)) = reader(&wires[0]) else {
+                for wire in wires {
+                    acks.connect(plan.ordinal(wire.channel.to), wiring.arena.writer(wire.slot)?);
+                }
+                continue;
+            };
+            let input = &plan.components[to].inputs[position];
+            let (_, stream) = plan.origin(input).expect("a valid plan");
+            let (origin, chooser) =
+                (Origin::of_input(plan, input), wiring.choosers.remove(&(to, position)));
+            routes[stream].push(Route::new(plan, (input, origin), wires, outlets.len(), chooser)?);
+            for wire in wires {
+                outlets.push(Outlet { writer: wiring.arena.writer(wire.slot)?, salt: wire.salt() });
+            }
+        }
+        let (instance, guarantee) = (Instance::new(wiring), plan.guarantee());
+        Ok(Self { instance, guarantee, acks, routes, outlets, chosen: Vec::new(), emitted: 0 })
+    }
+
+    /// Sends a tuple to its stream's readers, and returns the XOR of the new edges.
+    #[inline(always)]
+    pub fn emit(&mut self, tuple: &impl Emit, roots: Roots<&[u8]>) -> Result<u64> {
+        if let Some([route]) = self.routes.get_mut(tuple.stream()).map(Vec::as_mut_slice)
+            && let Some((index, hash)) = route.pick(tuple)
+        {
+            self.emitted += 1;
+            let (shape, outlet) = (route.shape, route.first + index);
+            return self.send(outlet, shape, Envelope { hash, roots }, tuple);
+        }
+        self.emit_any(tuple, roots, None)
+    }
+
+    /// As [`emit`](Self::emit), for any number of readers and any grouping.
+    #[inline(never)]
+    pub fn emit_any(
+        &mut self,
+        tuple: &dyn Emit,
+        roots: Roots<&[u8]>,
+        direct: Option<usize>,
+    ) -> Result<u64> {
+        let (stream, mut edges) = (tuple.stream(), 0);
+        self.emitted += 1;
+        for reader in 0..self.routes.get(stream).map_or(0, Vec::len) {
+            self.chosen.clear();
+            let route = &mut self.routes[stream][reader];
+            let hash = route.choose(tuple, direct, &mut self.chosen)?;
+            let (shape, first) = (route.shape, route.first);
+            for at in 0..self.chosen.len() {
+                edges ^=
+                    self.send(first + self.chosen[at], shape, Envelope { hash, roots }, tuple)?;
+            }
+        }
+        Ok(edges)
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        outlet: usize,
+        shape: Shape,
+        envelope: Envelope<'_>,
+        tuple: &(impl Emit + ?Sized),
+    ) -> Result<u64> {
+        let Outlet { writer, salt } = &mut self.outlets[outlet];
+        let salt = *salt;
+        let sent = writer.try_send(
+            FrameKind::Whole,
+            #[inline(always)]
+            |room| {
+                Encoder::fill(
+                    room,
+                    #[inline(always)]
+                    |encoder| {
+                        shape.write(envelope, encoder);
+                        tuple.encode(encoder);
+                    },
+                )
+            },
+        );
+        let cursor = match sent {
+            Ok(cursor) => cursor,
+            Err(_) => self.send_waiting(outlet, &move |encoder| {
+                shape.write(envelope, encoder);
+                tuple.encode(encoder);
+            })?,
+        };
+        Ok(if shape.tracked { edge(salt, cursor) } else { 0 })
+    }
+
+    /// Sends a message that didn't fit in the current batch, and returns its last frame's cursor.
+    #[cold]
+    fn send_waiting(&mut self, outlet: usize, encode: &dyn Fn(&mut Encoder<'_>)) -> Result<u64> {
+        let (len, max_body) =
+            (Encoder::fill(&mut [], encode), self.outlets[outlet].writer.max_body());
+        if len <= max_body {
+            return self.send_frame(outlet, FrameKind::Whole, encode);
+        }
+        if len > MAX_TUPLE {
+            return Err(Fatal::error(format!(
+                "a tuple takes {len} bytes and the limit is {} MiB; emit it in smaller parts",
+                MAX_TUPLE >> 20
+            )));
+        }
+        let mut message = vec![0; len];
+        Encoder::fill(&mut message, encode);
+        Fragment::cut(&message, max_body).try_fold(0, |_, fragment| {
+            self.send_frame(outlet, FrameKind::Fragment, &|encoder| fragment.encode(encoder))
+        })
+    }
+
+    fn send_frame(
+        &mut self,
+        outlet: usize,
+        kind: FrameKind,
+        encode: &dyn Fn(&mut Encoder<'_>),
+    ) -> Result<u64> {
+        loop {
+            match self.outlets[outlet].writer.try_send(kind, |room| Encoder::fill(room, encode)) {
+                Ok(cursor) => return Ok(cursor),
+                Err(len) => self.wait_until(outlet, |writer| writer.renew(len))?,
+            }
+        }
+    }
+
+    /// Blocks until `attempt` succeeds. Nothing that others may be waiting for is held back.
+    fn wait_until(&mut self, outlet: usize, attempt: impl Fn(&mut Writer) -> bool) -> Result<()> {
+        self.instance.check_stop()?;
+        let mut done = attempt(&mut self.outlets[outlet].writer);
+        while !done {
+            self.flush();
+            let (board, writer) = (&self.instance.board, &mut self.outlets[outlet].writer);
+            board.doorbell.wait(Reason::CREDIT | Reason::CONTROL, None, || {
+                done = attempt(writer);
+                done || board.has(Order::Stop)
+            });
+            done = done || attempt(writer);
+            self.instance.check_stop()?;
+        }
+        Ok(())
+    }
+
+    /// Fails the trees of a tuple.
+    pub fn fail(&mut self, roots: Roots<&[u8]>) -> Result<()> {
+        self.instance.board.failed.fetch_add(1, Relaxed);
+        roots.for_each(|root| self.acks.fail(root));
+        match self.guarantee {
+            Guarantee::ExactlyOnce => Err(Fatal::error(
+                "a tuple was failed, or its ticket dropped, and exactly-once can't send it again; \
+                 ack it, or use at-least-once",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The number of instances of a component that reads from this one.
+    pub fn instances_of(&self, reader: &str) -> Result<usize> {
+        let mut readers = self.routes.iter().flatten().map(Route::reader);
+        let found = readers.find(|(name, _)| *name == reader).map(|(_, instances)| instances);
+        found.ok_or_else(|| Fatal::error(format!("`{reader}` doesn't read from this component")))
+    }
+
+    /// Hands everything to its readers.
+    pub fn flush(&mut self) {
+        self.publish();
+        self.outlets.iter_mut().for_each(|outlet| outlet.writer.flush());
+        self.acks.send();
+    }
+
+    /// Brings the board's count up to date.
+    pub fn publish(&mut self) {
+        self.instance.board.emitted.fetch_add(std::mem::take(&mut self.emitted), Relaxed);
+    }
+
+    /// Whether an earlier incarnation ran the component to its end.
+    pub fn is_finished(&self) -> bool {
+        self.instance.board.finished.load(SeqCst)
+    }
+
+    /// Tells every reader that nothing more will come. Telling them twice does no harm.
+    pub fn end(&mut self) -> Result<()> {
+        self.flush();
+        self.instance.board.finished.store(true, SeqCst);
+        (0..self.outlets.len())
+            .try_for_each(|it| self.wait_until(it, |writer| writer.try_mark(END)))
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.publish();
+    }
+}

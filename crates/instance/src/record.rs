@@ -1,0 +1,123 @@
+//! Tuples whose type is known only when the topology runs.
+
+use std::cell::Cell;
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow};
+use ardea_plan::suggest;
+use ardea_transport::{Decoder, Item, Span, key};
+use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
+
+use crate::Tuple;
+use crate::tuple::Origin;
+use crate::value::Value;
+
+/// How deep lists and maps may lie inside each other in a record that is serialized.
+const MAX_DEPTH: usize = 128;
+/// How much of a tuple a message shows, in characters.
+const SHOWN: usize = 300;
+
+/// Any tuple, with its fields found by name. It serializes as a map.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub(crate) origin: &'a Origin,
+    pub(crate) values: Span<'a>,
+}
+
+impl<'a> Tuple<'a> for Record<'a> {
+    #[inline(always)]
+    fn decode(origin: &'a Origin, values: Span<'a>) -> Result<Self> {
+        Ok(Self { origin, values })
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The component that emitted it.
+    pub fn from(&self) -> &'a str {
+        &self.origin.from
+    }
+
+    /// The name of its stream.
+    pub fn stream(&self) -> &'a str {
+        &self.origin.stream.name
+    }
+
+    /// The names of its fields.
+    pub fn fields(&self) -> &'a [String] {
+        &self.origin.stream.fields
+    }
+
+    /// Its values, still encoded.
+    #[inline(always)]
+    pub fn values(&self) -> Span<'a> {
+        self.values
+    }
+
+    /// The value of a field.
+    pub fn get<T: Value<'a>>(&self, name: &str) -> Result<T> {
+        let position = self.fields().iter().position(|field| field == name);
+        let position = position.ok_or_else(|| {
+            anyhow!("there is no field `{name}`; {}", suggest(name, self.fields()))
+        })?;
+        T::decode(&mut Decoder::new(key::field(self.values, position)?))
+            .with_context(|| format!("can't read the field `{name}`"))
+    }
+}
+
+/// Shows the start of the record, as JSON unless its bytes are cut off.
+impl fmt::Display for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = serde_json::to_string(self).unwrap_or_else(|_| {
+            let start = &self.values.bytes()[..self.values.bytes().len().min(SHOWN + 1)];
+            start.escape_ascii().to_string()
+        });
+        match text.char_indices().nth(SHOWN) {
+            Some((end, _)) => write!(f, "{}…", &text[..end]),
+            None => f.write_str(&text),
+        }
+    }
+}
+
+impl Serialize for Record<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let next = NextValue { decoder: &Cell::new(Decoder::new(self.values)), depth: 0 };
+        serializer.collect_map(self.fields().iter().map(|name| (name, &next)))
+    }
+}
+
+/// Serializes whichever value the decoder has come to, and passes it.
+struct NextValue<'a, 'b> {
+    decoder: &'b Cell<Decoder<'a>>,
+    depth: usize,
+}
+
+impl Serialize for NextValue<'_, '_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.depth > MAX_DEPTH {
+            return Err(S::Error::custom(format!("a value is nested over {MAX_DEPTH} deep")));
+        }
+        let mut decoder = self.decoder.get();
+        let item = decoder.item().map_err(S::Error::custom)?;
+        self.decoder.set(decoder);
+        let inner = Self { decoder: self.decoder, depth: self.depth + 1 };
+        match item {
+            Item::Nil => serializer.serialize_none(),
+            Item::Boolean(value) => serializer.serialize_bool(value),
+            Item::Unsigned(number) => serializer.serialize_u64(number),
+            Item::Negative(number) => serializer.serialize_i64(number),
+            Item::Float(number) => serializer.serialize_f64(number),
+            Item::Text(text) => serializer.serialize_str(text),
+            Item::Binary(bytes) => serializer.serialize_bytes(bytes),
+            Item::List(len) => {
+                let mut list = serializer.serialize_seq(Some(len))?;
+                (0..len).try_for_each(|_| list.serialize_element(&inner))?;
+                list.end()
+            }
+            Item::Map(len) => {
+                let mut map = serializer.serialize_map(Some(len))?;
+                (0..len).try_for_each(|_| map.serialize_entry(&inner, &inner))?;
+                map.end()
+            }
+        }
+    }
+}

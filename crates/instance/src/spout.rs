@@ -1,0 +1,148 @@
+//! Spouts, and what they can do while they are called.
+
+use std::ops::{Deref, DerefMut};
+use std::time::Instant;
+
+use anyhow::Result;
+use ardea_plan::Guarantee;
+
+use crate::Instance;
+use crate::envelope::Roots;
+use crate::outbox::Outbox;
+use crate::trees::Trees;
+use crate::tuple::Emit;
+
+/// A component that brings tuples in, and hears what became of them.
+///
+/// It can't be rewound: what it sends again after a failure is its own business. For input that can
+/// be read from a position, a [`Source`](crate::Source) is less work. All calls come on one thread.
+pub trait Spout: Sized {
+    /// What it emits: a struct, or an enum for several streams.
+    type Out<'a>: Emit;
+    /// What it knows a tracked tuple by, or `()`.
+    type Id;
+
+    /// Called once, before [`next`](Self::next).
+    fn open(&mut self, _instance: &mut Instance) -> Result<()> {
+        Ok(())
+    }
+
+    /// Emits what there is, and says when to be called again.
+    fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next>;
+
+    /// Called when a tracked tuple and all that came of it have been processed. Only at-least-once
+    /// follows tuples; under the other guarantees this comes straight after the emit.
+    fn ack(&mut self, _id: Self::Id) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called when a tracked tuple has failed. [`next`](Self::next) is called soon after, even if
+    /// it had returned [`Next::Done`], so that it can emit the tuple again.
+    fn fail(&mut self, _id: Self::Id, _why: Failure) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// When a spout or a source wants its next call. A [`Waker`](crate::Waker) or a failed tuple ends
+/// any wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// As soon as its readers have room.
+    More,
+    /// Within 10 ms: it has nothing now, and doesn't know when it will.
+    Idle,
+    /// At this time.
+    At(Instant),
+    /// Never: the input has ended.
+    Done,
+}
+
+/// Why a tuple failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// A bolt failed it, or a tuple that came of it.
+    Failed,
+    /// Its tree wasn't complete within the topology's message timeout.
+    TimedOut,
+    /// An instance downstream died, and may have had it.
+    InstanceLost,
+}
+
+/// A spout's view of the engine.
+pub struct SpoutContext<S: Spout> {
+    pub(crate) sending: Sending<S::Id>,
+}
+
+impl<S: Spout> SpoutContext<S> {
+    /// Emits a tuple that isn't tracked. It waits while a reader is behind.
+    #[inline(always)]
+    pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
+        self.sending.outbox.emit(&tuple, Roots::NONE).map(drop)
+    }
+
+    /// Emits a tuple whose id comes back to [`Spout::ack`] or [`Spout::fail`], once.
+    #[inline(always)]
+    pub fn emit_tracked(&mut self, id: S::Id, tuple: S::Out<'_>) -> Result<()> {
+        let root = self.sending.begin();
+        let edges = self.sending.outbox.emit(&tuple, Roots::one(root))?;
+        self.sending.track(root, edges, id);
+        Ok(())
+    }
+
+    /// Emits to one instance of each reader, tracked if there is an id. The stream's grouping must
+    /// be direct.
+    pub fn emit_direct(
+        &mut self,
+        index: usize,
+        id: Option<S::Id>,
+        tuple: S::Out<'_>,
+    ) -> Result<()> {
+        let root = if id.is_some() { self.sending.begin() } else { 0 };
+        let edges = self.sending.outbox.emit_any(&tuple, Roots::one(root), Some(index))?;
+        id.into_iter().for_each(|id| self.sending.track(root, edges, id));
+        Ok(())
+    }
+
+    /// The number of instances of a component that reads from this one.
+    pub fn instances_of(&self, reader: &str) -> Result<usize> {
+        self.sending.outbox.instances_of(reader)
+    }
+}
+
+impl<S: Spout> Deref for SpoutContext<S> {
+    type Target = Instance;
+
+    fn deref(&self) -> &Instance {
+        &self.sending.outbox.instance
+    }
+}
+
+impl<S: Spout> DerefMut for SpoutContext<S> {
+    fn deref_mut(&mut self) -> &mut Instance {
+        &mut self.sending.outbox.instance
+    }
+}
+
+/// An outbox, and the ids of what it has sent.
+pub(crate) struct Sending<Id> {
+    pub outbox: Outbox,
+    pub trees: Trees<Id>,
+    /// The ids of tuples with no tree to wait for.
+    pub complete: Vec<Id>,
+    /// How often a waker has been heard.
+    pub wakes: u64,
+}
+
+impl<Id> Sending<Id> {
+    /// The root for a tuple that is about to be emitted, or 0 if the topology doesn't ack.
+    #[inline(always)]
+    pub fn begin(&mut self) -> u64 {
+        if self.outbox.guarantee == Guarantee::AtLeastOnce { self.trees.next_root() } else { 0 }
+    }
+
+    /// Starts waiting for that tuple.
+    #[inline(always)]
+    pub fn track(&mut self, root: u64, edges: u64, id: Id) {
+        if edges == 0 { self.complete.push(id) } else { self.trees.insert(root, edges, id) }
+    }
+}

@@ -1,0 +1,173 @@
+//! The loop around a spout: read its acks, let it emit for a while, and sleep when it has nothing.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ardea_transport::Order;
+
+use crate::inbox::Inbox;
+use crate::outbox::Outbox;
+use crate::pace::Pace;
+use crate::spout::Sending;
+use crate::trees::Trees;
+use crate::wiring::{Assignment, Wiring};
+use crate::{Failure, Next, Spout, SpoutContext, acks};
+
+/// An idle spout's first wait, which doubles up to the second.
+const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
+/// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
+const SWEEPS: u32 = 4;
+/// Frames of acks are limited only by their ring.
+const ACK_WINDOW: u32 = 1 << 20;
+
+/// What a source does after each pass.
+pub type AfterPass<S> = fn(&mut S, &mut SpoutContext<S>) -> Result<()>;
+
+/// Runs one instance of a spout to its end.
+pub fn run_spout<S: Spout>(build: impl FnOnce() -> S, wiring: Wiring) -> Result<()> {
+    SpoutLoop::run(|| Ok(build()), |_, _| Ok(()), wiring)
+}
+
+pub struct SpoutLoop<S: Spout> {
+    spout: S,
+    context: SpoutContext<S>,
+    after_pass: AfterPass<S>,
+    max_pending: usize,
+    pace: Pace,
+    /// What the spout last asked for, with `Idle` turned into a time.
+    next: Next,
+    /// The length of the current wait, if the spout is idle.
+    idle: Option<Duration>,
+}
+
+impl<S: Spout> SpoutLoop<S> {
+    pub fn run(
+        build: impl FnOnce() -> Result<S>,
+        after_pass: AfterPass<S>,
+        mut wiring: Wiring,
+    ) -> Result<()> {
+        let mut outbox = Outbox::new(&mut wiring)?;
+        if outbox.is_finished() {
+            return outbox.end();
+        }
+        let Assignment { plan, instance, incarnation, .. } = &wiring.assignment;
+        let trees = Trees::new(plan.ordinal(*instance), *incarnation);
+        let mut this = Self {
+            spout: build()?,
+            context: SpoutContext {
+                sending: Sending { outbox, trees, complete: Vec::new(), wakes: 0 },
+            },
+            after_pass,
+            max_pending: plan.settings.max_pending,
+            pace: Pace::new(),
+            next: Next::More,
+            idle: None,
+        };
+        this.spout.open(&mut this.context)?;
+        this.serve(&mut Inbox::new(&wiring)?, plan.settings.message_timeout)?;
+        drop(this.spout);
+        this.context.sending.outbox.end()
+    }
+
+    fn serve(&mut self, inbox: &mut Inbox, timeout: Option<Duration>) -> Result<()> {
+        let next_sweep = || Instant::now().checked_add(timeout? / SWEEPS);
+        let (board, mut sweep) = (self.context.board.clone(), next_sweep());
+        loop {
+            self.context.check_stop()?;
+            let now = Instant::now();
+            if self.read_acks(inbox)? {
+                inbox.worked_at = now;
+            }
+            if board.take(Order::FailPending) {
+                self.expire(0, Failure::InstanceLost)?;
+            }
+            if sweep.is_some_and(|due| due <= now) {
+                self.expire(SWEEPS, Failure::TimedOut)?;
+                sweep = next_sweep();
+            }
+            let woken = board.take(Order::Wake) && self.next != Next::Done;
+            self.context.sending.wakes += u64::from(woken);
+            if woken || matches!(self.next, Next::At(due) if due <= now) {
+                self.next = Next::More;
+            }
+            if self.can_emit() {
+                self.pass()?;
+                if self.can_emit() && !self.pace.is_slow() {
+                    continue;
+                }
+            }
+            self.context.sending.outbox.flush();
+            let pending = self.context.sending.trees.len();
+            match self.next {
+                Next::Done if pending == 0 => return Ok(()),
+                Next::At(due) => inbox.sleep(Some(sweep.map_or(due, |sweep| sweep.min(due)))),
+                _ if self.can_emit() => {}
+                _ => inbox.sleep(sweep),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn can_emit(&self) -> bool {
+        self.next == Next::More && self.context.sending.trees.len() < self.max_pending
+    }
+
+    fn pass(&mut self) -> Result<()> {
+        let (started, mut calls, mut acked) = (self.pace.begin(), 0, 0);
+        loop {
+            self.next = self.spout.next(&mut self.context)?;
+            calls += 1;
+            acked += self.context.sending.complete.len();
+            self.context.sending.complete.drain(..).try_for_each(|id| self.spout.ack(id))?;
+            if self.pace.step() || !self.can_emit() {
+                break;
+            }
+        }
+        (self.after_pass)(&mut self.spout, &mut self.context)?;
+        self.context.board.acked.fetch_add(acked as u64, Relaxed);
+        self.context.sending.outbox.publish();
+        let wait = self.idle.filter(|_| calls == 1).map_or(IDLE.0, |it| IDLE.1.min(it * 2));
+        self.idle = (self.next == Next::Idle).then_some(wait);
+        self.next = self.idle.map_or(self.next, |wait| Next::At(started + wait));
+        Ok(())
+    }
+
+    /// Applies the acks that have come, and says whether there were any.
+    fn read_acks(&mut self, inbox: &mut Inbox) -> Result<bool> {
+        let (mut any, mut acked) = (false, 0);
+        for reader in inbox.inlets.iter_mut().map(|inlet| &mut inlet.reader) {
+            if !reader.poll(true) {
+                continue;
+            }
+            while let Some(frame) = reader.frame(0) {
+                for (root, edges) in acks::entries(frame.body.bytes()) {
+                    match self.context.sending.trees.apply(root, edges) {
+                        Some(id) if edges == 0 => self.fail(id, Failure::Failed)?,
+                        Some(id) => self.spout.ack(id).map(|()| acked += 1)?,
+                        None => {}
+                    }
+                }
+                reader.advance(frame.size());
+            }
+            reader.grant(ACK_WINDOW);
+            any = true;
+        }
+        if acked > 0 {
+            self.context.board.acked.fetch_add(acked, Relaxed);
+            self.next = self.idle.map_or(self.next, |_| Next::More);
+        }
+        Ok(any)
+    }
+
+    fn expire(&mut self, sweeps: u32, why: Failure) -> Result<()> {
+        let expired = self.context.sending.trees.sweep(sweeps.into());
+        expired.into_iter().try_for_each(|id| self.fail(id, why))
+    }
+
+    fn fail(&mut self, id: S::Id, why: Failure) -> Result<()> {
+        self.context.board.failed.fetch_add(1, Relaxed);
+        self.next = Next::More;
+        self.spout.fail(id, why)
+    }
+}

@@ -1,0 +1,22 @@
+//! Which instance of a source reads which partitions.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use ardea_plan::{Partition, Position, Share};
+
+/// Gives the largest partition left to the instance with the least to do. Each instance gets its
+/// shares in the source's order, and partitions with no size go round in turn.
+pub fn assign(partitions: Vec<Partition>, parallelism: usize) -> Vec<Vec<Share>> {
+    let mut partitions: Vec<_> = partitions.into_iter().enumerate().collect();
+    partitions.sort_by_key(|(_, partition)| Reverse(partition.size.unwrap_or(u64::MAX)));
+    let mut loads: BinaryHeap<_> = (0..parallelism).map(|index| Reverse((0, index))).collect();
+    let mut shares = vec![Vec::new(); parallelism];
+    for (number, partition) in partitions {
+        let Reverse((load, index)) = &mut *loads.peek_mut().expect("an instance");
+        *load += u128::from(partition.size.unwrap_or(u64::MAX)) + 1;
+        shares[*index].push(Share { number, partition, position: Position::Start });
+    }
+    shares.iter_mut().for_each(|shares| shares.sort_by_key(|share| share.number));
+    shares
+}

@@ -1,0 +1,158 @@
+//! From a YAML file to a plan.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use ardea_plan::{
+    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_INSTANCES, Place,
+    Problem, Settings, Stream, suggest,
+};
+
+use crate::components::{Draft, USES, Use};
+use crate::document::{Document, Keys, Value};
+use crate::node::Node;
+use crate::variables::{self, Variables};
+
+/// The most bytes that a topology's file may have.
+const MAX_FILE: u64 = 4 << 20;
+
+/// Reads a topology. The plan comes with the mistakes which it can't show itself, and is missing if
+/// they are too bad.
+pub fn load(path: &Path, given: &BTreeMap<String, String>) -> (Option<LogicalPlan>, Vec<Problem>) {
+    let variables = Variables { given, folder: path.parent().unwrap_or(path) };
+    let document =
+        Document { file: path.display().to_string(), variables, problems: Default::default() };
+    let (yaml, root) = match parse(path, &document) {
+        Ok(parsed) => parsed,
+        Err(problem) => return (None, vec![problem]),
+    };
+    let plan = read(path, &document, &root);
+    let (mut problems, names) = (document.problems.take(), variables::names(&yaml));
+    problems.extend(given.keys().filter(|name| !names.contains(name.as_str())).map(|name| {
+        let hint = suggest(name, &names);
+        Place::named("--set").problem(format!("the topology has no variable `{name}`; {hint}"))
+    }));
+    (plan, problems)
+}
+
+fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem> {
+    let (whole, mut yaml) = (Place::named(&document.file), String::new());
+    let read =
+        std::fs::File::open(path).and_then(|it| it.take(MAX_FILE + 1).read_to_string(&mut yaml));
+    if read.map_err(|error| whole.problem(format!("can't read it: {error}")))? as u64 > MAX_FILE {
+        return Err(whole.problem(format!("it is over {} MiB; is it a topology?", MAX_FILE >> 20)));
+    }
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let root = serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let place = error.location().map_or(whole, |at| document.place(at));
+        place.problem(format!("this isn't valid YAML: {message}"))
+    })?;
+    Ok((yaml, root))
+}
+
+fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan> {
+    let top = document.root(root).map()?;
+    top.allow(&["name", "components", "guarantee", "config"]);
+    let stem = || path.file_stem().unwrap_or_default().to_string_lossy().replace([' ', '.'], "-");
+    let name = top.get("name").and_then(Value::text).unwrap_or_else(stem);
+    let mut plan = LogicalPlan::new(&name, top.get("name").unwrap_or(document.root(root)).place());
+    let guarantee =
+        top.get("guarantee").and_then(|it| it.choice(&Guarantee::ALL.map(Guarantee::name)));
+    plan.settings.guarantee = guarantee.map(|position| Guarantee::ALL[position]);
+    if let Some(config) = top.get("config").and_then(Value::map) {
+        configure(&config, &mut plan.settings);
+    }
+    let components = top.require("components")?;
+    let entries = components.entries()?;
+    if entries.len() > MAX_INSTANCES {
+        return components.refuse_key(format!("the limit is {MAX_INSTANCES} components"));
+    }
+    let outlines: Vec<_> = entries.into_iter().map(|entry| outline(entry, &mut plan)).collect();
+    let mut fields = vec![None; outlines.len()];
+    for at in inputs_first(&plan) {
+        let Some((keys, kind)) = &outlines[at] else { continue };
+        let senders = plan.components[at].inputs.iter().filter_map(|input| plan.find(&input.from));
+        let senders: Vec<_> = senders.map(|from| (&plan.components[from], &fields[from])).collect();
+        let inputs =
+            senders.iter().filter_map(|(from, it)| Some((from.name.clone(), Option::clone(it)?)));
+        let inputs = inputs.collect();
+        let widest = senders.iter().map(|(from, _)| from.parallelism).fold(1, usize::max);
+        let component = &mut plan.components[at];
+        component.parallelism = widest;
+        let mut draft =
+            Draft { keys, folder: document.variables.folder, inputs, component, fields: None };
+        let builtin = (kind.read)(&mut draft);
+        fields[at] = draft.fields;
+        component.builtin = builtin.and_then(|builtin| serde_json::to_value(builtin).ok());
+        component
+            .streams
+            .iter_mut()
+            .for_each(|it| it.fields = fields[at].clone().unwrap_or_default());
+        let parallelism = keys.get("parallelism").and_then(|value| match value.number()? {
+            0 => value.refuse("`parallelism` is 0; it must be at least 1"),
+            instances => Some(instances),
+        });
+        component.parallelism = parallelism.unwrap_or(component.parallelism);
+    }
+    Some(plan)
+}
+
+fn configure(config: &Keys<'_>, settings: &mut Settings) {
+    config.allow(&["max_pending", "message_timeout", "retries", "retry_window"]);
+    *settings = Settings {
+        guarantee: settings.guarantee,
+        max_pending: config
+            .get("max_pending")
+            .and_then(Value::number)
+            .unwrap_or(settings.max_pending),
+        message_timeout: config.get("message_timeout").and_then(Value::duration),
+        retries: config.get("retries").and_then(Value::number).unwrap_or(settings.retries),
+        retry_window: config
+            .get("retry_window")
+            .and_then(Value::duration)
+            .unwrap_or(settings.retry_window),
+    };
+}
+
+/// Adds a component to the plan with its kind and its inputs, and returns what is needed for the rest.
+fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'static Use)> {
+    let keys = entry.map();
+    let kind = keys.as_ref().and_then(|keys| keys.require("use")?.choice(&USES.map(|it| it.name)));
+    let kind = kind.map(|position| &USES[position]);
+    let mut component =
+        Component::new(entry.key, kind.map_or(Kind::Source, |it| it.kind), entry.key_place());
+    if component.kind != Kind::Sink {
+        component.streams.push(Stream { name: DEFAULT_STREAM.to_owned(), fields: Vec::new() });
+    }
+    let reads = kind.is_none_or(|kind| !kind.kind.is_spout());
+    let from = keys.as_ref().and_then(|keys| keys.get("from")).filter(|_| reads);
+    for value in from.map(Value::each).unwrap_or_default() {
+        let Some(from) = value.text() else { continue };
+        if component.inputs.iter().any(|input| input.from == from) {
+            value.refuse::<()>(format!("`{from}` is named twice, which would double its tuples"));
+        }
+        let (stream, grouping) = (DEFAULT_STREAM.to_owned(), Grouping::LocalOrShuffle);
+        component.inputs.push(Input { from, stream, grouping, variant: 0, place: value.place() });
+    }
+    plan.components.push(component);
+    let common: &[_] =
+        if reads { &["use", "from", "parallelism"] } else { &["use", "parallelism"] };
+    keys.zip(kind).inspect(|(keys, kind)| keys.allow(&[common, kind.keys].concat()))
+}
+
+/// The positions of the components, each after those that it reads, as far as cycles allow.
+fn inputs_first(plan: &LogicalPlan) -> Vec<usize> {
+    fn visit(plan: &LogicalPlan, at: usize, seen: &mut [bool], order: &mut Vec<usize>) {
+        if !std::mem::replace(&mut seen[at], true) {
+            let senders =
+                plan.components[at].inputs.iter().filter_map(|input| plan.find(&input.from));
+            senders.for_each(|from| visit(plan, from, seen, order));
+            order.push(at);
+        }
+    }
+    let (mut seen, mut order) = (vec![false; plan.components.len()], Vec::new());
+    (0..seen.len()).for_each(|at| visit(plan, at, &mut seen, &mut order));
+    order
+}

@@ -1,0 +1,18 @@
+name: wordcount
+components:
+  lines:
+    use: file.read
+    path: ${INPUT:-sample.txt}
+  words:
+    use: split
+    from: lines
+    field: line
+    into: word
+  counts:
+    use: aggregate
+    from: words
+    by: [word]
+    values: {count: count()}
+  out:
+    use: stdout
+    from: counts
