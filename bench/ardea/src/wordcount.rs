@@ -1,0 +1,177 @@
+//! Word count with no combiner: one spout, two splitters and two counters.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use ardea::{
+    Bolt, Context, Handle, Instance, Line, Next, Result, Spout, SpoutContext, Stdout, Topology, Tuple,
+};
+use hashbrown::HashMap;
+
+#[derive(Clone, serde::Deserialize)]
+struct Config {
+    corpus: PathBuf,
+    lines: usize,
+}
+
+/// Goes round the corpus, a line for each call.
+struct Lines {
+    config: Config,
+    text: String,
+    ranges: Vec<Range<usize>>,
+    next: usize,
+}
+
+impl Spout for Lines {
+    type Out<'a> = Line<'a>;
+    type Id = ();
+
+    fn open(&mut self, _: &mut Instance) -> Result<()> {
+        self.text = std::fs::read_to_string(&self.config.corpus)?;
+        let start = |line: &str| line.as_ptr().addr() - self.text.as_ptr().addr();
+        self.ranges = self.text.lines().map(|it| start(it)..start(it) + it.len()).collect();
+        Ok(())
+    }
+
+    fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {
+        let Some(left) = self.config.lines.checked_sub(1) else { return Ok(Next::Done) };
+        context.emit_tracked((), Line { line: &self.text[self.ranges[self.next].clone()] })?;
+        self.config.lines = left;
+        self.next = if self.next + 1 == self.ranges.len() { 0 } else { self.next + 1 };
+        Ok(Next::More)
+    }
+}
+
+/// Emits this many lines, says so, and then never has another.
+struct Burst(usize);
+
+impl Spout for Burst {
+    type Out<'a> = Line<'a>;
+    type Id = ();
+
+    fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {
+        let Some(left) = self.0.checked_sub(1) else { return Ok(Next::Idle) };
+        context.emit(Line { line: "one two three four five six seven eight nine ten" })?;
+        self.0 = left;
+        if left == 0 {
+            println!("idle");
+        }
+        Ok(Next::More)
+    }
+}
+
+#[derive(Tuple)]
+struct Word<'a> {
+    word: &'a str,
+}
+
+struct Split;
+
+impl Bolt for Split {
+    type In<'a> = Line<'a>;
+    type Out<'a> = Word<'a>;
+    type State = ();
+
+    fn execute(&mut self, input: Line, _: &mut (), context: &mut Context<Self>) -> Result<()> {
+        input.line.split_ascii_whitespace().try_for_each(|word| context.emit(Word { word }))
+    }
+}
+
+#[derive(Tuple)]
+struct Total<'a> {
+    word: &'a str,
+    count: u64,
+}
+
+/// Counts in the engine's state.
+struct Count;
+
+impl Bolt for Count {
+    type In<'a> = Word<'a>;
+    type Out<'a> = Total<'a>;
+    type State = u64;
+
+    fn execute(&mut self, _: Word, count: &mut u64, _: &mut Context<Self>) -> Result<()> {
+        *count += 1;
+        Ok(())
+    }
+
+    fn finish(&mut self, count: &mut u64, context: &mut Context<Self>) -> Result<()> {
+        context.emit(Total { word: context.key()?, count: *count })
+    }
+}
+
+/// Counts in a plain map, as a Storm bolt does.
+#[derive(Default)]
+struct CountInMap(HashMap<String, u64>);
+
+impl Bolt for CountInMap {
+    type In<'a> = Word<'a>;
+    type Out<'a> = Total<'a>;
+    type State = ();
+
+    fn execute(&mut self, input: Word, _: &mut (), _: &mut Context<Self>) -> Result<()> {
+        *self.0.entry_ref(input.word).or_default() += 1;
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut (), context: &mut Context<Self>) -> Result<()> {
+        self.0.iter().try_for_each(|(word, &count)| context.emit(Total { word, count }))
+    }
+}
+
+/// What every engine reports, so that their answers can be compared.
+#[derive(Clone, Default, Tuple)]
+struct Digest {
+    distinct: u64,
+    words: u64,
+    checksum: u64,
+}
+
+impl Bolt for Digest {
+    type In<'a> = Total<'a>;
+    type Out<'a> = Self;
+    type State = ();
+
+    fn execute(&mut self, total: Total, _: &mut (), _: &mut Context<Self>) -> Result<()> {
+        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let hash = total.word.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
+        self.distinct += 1;
+        self.words += total.count;
+        self.checksum = self.checksum.wrapping_add(hash.wrapping_mul(total.count));
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut (), context: &mut Context<Self>) -> Result<()> {
+        context.emit(self.clone())
+    }
+}
+
+pub fn lines(topology: &mut Topology) -> Result<Handle<Line<'static>>> {
+    let config: Config = topology.config()?;
+    let build = move || Lines { config: config.clone(), text: String::new(), ranges: Vec::new(), next: 0 };
+    Ok(topology.spout("lines", build))
+}
+
+pub fn with_state(topology: &mut Topology) -> Result<()> {
+    lines(topology).map(|lines| count(topology, &lines, || Count))
+}
+
+pub fn with_map(topology: &mut Topology) -> Result<()> {
+    lines(topology).map(|lines| count(topology, &lines, CountInMap::default))
+}
+
+pub fn idle(topology: &mut Topology) {
+    let lines = topology.spout("lines", || Burst(1_000_000));
+    count(topology, &lines, || Count);
+}
+
+fn count<B>(topology: &mut Topology, lines: &Handle<Line<'static>>, counter: fn() -> B)
+where
+    B: Bolt<In<'static> = Word<'static>, Out<'static> = Total<'static>> + 'static,
+{
+    let words = topology.bolt("words", lines.shuffle(), || Split).parallelism(2);
+    let counts = topology.bolt("counts", words.fields(["word"]), counter).parallelism(2);
+    let digest = topology.bolt("digest", counts.global(), Digest::default);
+    topology.sink("out", digest.global(), Stdout::default);
+}

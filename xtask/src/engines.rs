@@ -1,0 +1,73 @@
+//! How each engine is built and started. The peers' settings are in their programs under `bench/`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{command, execute, target};
+
+const FLINK: &str = "java -Xms4g -Xmx4g -Xmn256m -XX:+UseParallelGC -XX:+UseTransparentHugePages \
+                     -XX:+AlwaysPreTouch -jar bench/jvm/flink/target/flink.jar";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    Ardea,
+    Timely,
+    Flink,
+    Storm,
+}
+
+impl Engine {
+    pub fn build(self) -> Result<()> {
+        let mut command = command(match self {
+            Self::Ardea => "cargo build --release -p ardea-cli -p ardea-bench",
+            Self::Timely => "cargo build --release --manifest-path bench/timely/Cargo.toml",
+            Self::Flink | Self::Storm => "mvn -B -q -f bench/jvm package",
+        });
+        execute(command.env("CARGO_TARGET_DIR", target()))
+    }
+
+    pub fn wordcount(self, workload: &str, corpus: &Path, lines: usize) -> Command {
+        let mut command = match self {
+            Self::Ardea => {
+                return ardea(workload, &[format!("corpus={}", corpus.display()), format!("lines={lines}")]);
+            }
+            Self::Timely => Command::new(target().join("release/timely-peer")),
+            Self::Flink => command(FLINK),
+            Self::Storm => storm(),
+        };
+        command.arg(workload).arg(corpus).arg(lines.to_string());
+        command
+    }
+
+    pub fn latency(self, profile: &str, rate: u32, seconds: u32) -> Command {
+        if self == Self::Ardea {
+            return ardea("latency", &[format!("rate={rate}"), format!("seconds={seconds}")]);
+        }
+        let mut command = storm();
+        command.args(format!("latency {rate} {seconds} profile={profile}").split(' '));
+        command
+    }
+}
+
+/// `ardea run`.
+pub fn ardea_run(topology: &Path) -> Command {
+    let mut command = Command::new(target().join("release/ardea"));
+    command.arg("run").arg(topology);
+    command
+}
+
+pub fn ardea(workload: &str, values: &[String]) -> Command {
+    let mut command = ardea_run(&target().join("release/ardea-bench"));
+    command.arg(format!("--set=workload={workload}"));
+    command.args(values.iter().map(|value| format!("--set={value}")));
+    command
+}
+
+/// Storm's daemons listen on every address, so they get a network of their own.
+fn storm() -> Command {
+    let mut command = command("unshare --map-root-user --net sh -c");
+    command.arg(r#"ip link set lo up && exec java -jar bench/jvm/storm/target/storm.jar "$@""#).arg("sh");
+    command
+}

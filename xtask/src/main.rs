@@ -1,0 +1,60 @@
+//! Chores: `cargo xtask test` and `cargo xtask bench`.
+
+mod bench;
+mod corpus;
+mod engines;
+mod measure;
+mod test;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Run the linters and the tests
+    Test {
+        /// Only this suite
+        suite: Option<test::Suite>,
+    },
+    /// Run Ardea beside its peers
+    Bench(bench::Options),
+}
+
+fn main() -> Result<()> {
+    // Cargo says where this crate is at run time too, so one cached binary serves any checkout.
+    let here = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
+    std::env::set_current_dir(Path::new(&here).join(".."))?;
+    match Task::parse() {
+        Task::Test { suite } => test::run(suite),
+        Task::Bench(options) => bench::run(&options),
+    }
+}
+
+fn target() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()).into()
+}
+
+/// A command from words that hold no spaces.
+fn command(words: &str) -> Command {
+    let mut words = words.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
+}
+
+/// Runs a command, with its output on stderr.
+fn execute(command: &mut Command) -> Result<()> {
+    eprintln!("+ {command:?}");
+    let status = command.stdout(std::io::stderr()).status();
+    let status = status.with_context(|| format!("can't start {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+fn is_installed(program: &str) -> bool {
+    Command::new(program).arg("--version").output().is_ok_and(|it| it.status.success())
+}
