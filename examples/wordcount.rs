@@ -26,7 +26,7 @@ impl Bolt for Split {
     type State = ();
 
     fn execute(&mut self, input: Line, _: &mut (), context: &mut Context<Self>) -> Result<()> {
-        input.line.split_whitespace().try_for_each(|word| context.emit(Word { word }))
+        ardea::words(input.line).try_for_each(|word| context.emit(Word { word }))
     }
 }
 

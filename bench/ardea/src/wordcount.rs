@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use ardea::{
     Bolt, Context, Handle, Instance, Line, Next, Result, Spout, SpoutContext, Stdout, Topology, Tuple,
 };
+use compact_str::CompactString;
 use hashbrown::HashMap;
 
 #[derive(Clone, serde::Deserialize)]
@@ -73,7 +74,7 @@ impl Bolt for Split {
     type State = ();
 
     fn execute(&mut self, input: Line, _: &mut (), context: &mut Context<Self>) -> Result<()> {
-        input.line.split_ascii_whitespace().try_for_each(|word| context.emit(Word { word }))
+        ardea::words(input.line).try_for_each(|word| context.emit(Word { word }))
     }
 }
 
@@ -103,7 +104,7 @@ impl Bolt for Count {
 
 /// Counts in a plain map, as a Storm bolt does.
 #[derive(Default)]
-struct CountInMap(HashMap<String, u64>);
+struct CountInMap(HashMap<CompactString, u64>);
 
 impl Bolt for CountInMap {
     type In<'a> = Word<'a>;
@@ -111,7 +112,7 @@ impl Bolt for CountInMap {
     type State = ();
 
     fn execute(&mut self, input: Word, _: &mut (), _: &mut Context<Self>) -> Result<()> {
-        *self.0.entry_ref(input.word).or_default() += 1;
+        *self.0.entry(input.word.into()).or_default() += 1;
         Ok(())
     }
 

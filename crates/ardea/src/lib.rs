@@ -17,7 +17,7 @@ pub use ardea_instance::{
     Serde, Sink, Source, SourceContext, Spout, SpoutContext, Ticket, Tuple, Variant, Waker,
     encoding,
 };
-pub use ardea_operators::{File, Line, Stdout};
+pub use ardea_operators::{File, Line, Stdout, words};
 pub use ardea_plan::Guarantee;
 pub use handle::{Handle, Input, Inputs};
 pub use topology::Topology;

@@ -137,7 +137,7 @@ fn implement(input: &DeriveInput, emit: &TokenStream, decode: &TokenStream) -> T
             #[inline(always)]
             fn decode(
                 _origin: &#ring ::ardea::encoding::Origin,
-                _values: ::ardea::encoding::Span<#ring>,
+                _values: &#ring [u8],
             ) -> ::ardea::Result<Self> {
                 #decode
             }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context as _, Result};
-use ardea_transport::{Decoder, Span};
+use ardea_transport::{Decoder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -63,7 +63,7 @@ pub struct Context<'a, B> {
     outbox: &'a mut Outbox,
     mailbox: &'a mut Mailbox,
     roots: Roots<&'a [u8]>,
-    key: Option<Span<'a>>,
+    key: Option<&'a [u8]>,
     /// The edges that this call has added to the input's trees.
     pub(crate) edges: u64,
     pub(crate) cleared: bool,
@@ -76,7 +76,7 @@ impl<'a, B: Bolt> Context<'a, B> {
         outbox: &'a mut Outbox,
         mailbox: &'a mut Mailbox,
         roots: Roots<&'a [u8]>,
-        key: Option<Span<'a>>,
+        key: Option<&'a [u8]>,
     ) -> Self {
         Self { outbox, mailbox, roots, key, edges: 0, cleared: false, bolt: PhantomData }
     }
@@ -84,7 +84,7 @@ impl<'a, B: Bolt> Context<'a, B> {
     /// Emits a tuple, anchored to the input if there is one. It waits while a reader is behind.
     #[inline(always)]
     pub fn emit(&mut self, tuple: B::Out<'_>) -> Result<()> {
-        self.edges ^= self.outbox.emit(&tuple, self.roots)?;
+        self.edges ^= self.outbox.emit(tuple, &self.roots)?;
         Ok(())
     }
 
@@ -139,7 +139,7 @@ impl<'a, B: Bolt> Context<'a, B> {
 
     /// The key's fields, still encoded.
     #[inline]
-    pub fn encoded_key(&self) -> Option<Span<'a>> {
+    pub fn encoded_key(&self) -> Option<&'a [u8]> {
         self.key
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_plan::Lane;
-use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Reader, Span, Throughput};
+use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Reader, Throughput};
 
 use crate::Bolt;
 use crate::envelope::edge;
@@ -95,6 +95,7 @@ impl<B: Bolt> BoltLoop<B> {
     }
 
     /// Works on one input until it is empty or has had its time, and returns when that was.
+    #[inline(never)]
     fn pass(&mut self, inlet: &mut Inlet, origin: &Origin) -> Result<Instant> {
         let Inlet { reader, wire, assembler } = inlet;
         let (board, salt) = (self.executor.outbox.instance.board.clone(), wire.salt());
@@ -115,7 +116,7 @@ impl<B: Bolt> BoltLoop<B> {
                 break;
             }
             reader.advance(size);
-            (frames, ahead) = (frames + 1, ahead.wrapping_sub(size));
+            (frames, ahead) = (frames + 1, ahead.saturating_sub(size));
             if self.pace.step() {
                 break;
             }
@@ -133,12 +134,10 @@ impl<B: Bolt> BoltLoop<B> {
     #[inline(always)]
     fn prefetch(&self, reader: &Reader, offset: usize) -> usize {
         if self.executor.shape().keyed
-            && let Some(frame) = reader.frame(offset)
+            && let Some((size, hash)) = reader.peek(offset)
         {
-            if let Some(&hash) = frame.body.bytes().first_chunk() {
-                self.executor.table.prefetch(u64::from_le_bytes(hash));
-            }
-            return offset + frame.size();
+            self.executor.table.prefetch(hash);
+            return offset + size;
         }
         offset
     }
@@ -147,7 +146,7 @@ impl<B: Bolt> BoltLoop<B> {
     fn execute(
         &mut self,
         origin: &Origin,
-        mut body: Span<'_>,
+        mut body: &[u8],
         salt: u64,
         cursor: u64,
     ) -> Result<()> {
@@ -169,7 +168,7 @@ impl<B: Bolt> BoltLoop<B> {
             return Ok(false);
         };
         let Some(message) = assembler.add(&Fragment::decode(body)?) else { return Ok(false) };
-        self.execute(origin, Span::new(&message), salt, reader.cursor()).map(|()| true)
+        self.execute(origin, &message, salt, reader.cursor()).map(|()| true)
     }
 
     fn chores(&mut self, now: Instant) -> Result<()> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place};
-use ardea_transport::{Counts, Layout, Span, key};
+use ardea_transport::{Counts, Layout, key};
 use serde_json::Value;
 
 use crate::envelope::{Envelope, Roots};
@@ -104,7 +104,7 @@ impl<B: Bolt> BoltTest<B> {
     {
         let (encoded, variant) = (Encoded::new(&tuple), tuple.stream());
         let stream = B::In::streams().swap_remove(variant);
-        let (key, values) = (stream.positions(&self.key), Span::new(&encoded.values));
+        let (key, values) = (stream.positions(&self.key), &encoded.values);
         ensure!(key.len() == self.key.len(), "the key {:?} isn't in {:?}", self.key, stream.fields);
         let hash = key.iter().fold(0, |hash, &position| tuple.hash_field(position, hash));
         self.restart()?;

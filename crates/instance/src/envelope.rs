@@ -1,11 +1,11 @@
 //! What travels in front of a tuple's values: the hash of its key, if the reader has keyed state,
-//! and the roots of its trees, if the topology acks.
+//! or the roots of its trees, if the topology acks. State and acks never meet.
 //!
 //! A tuple's own id in those trees, its edge, doesn't travel. Both ends compute it from the ring
 //! and the tuple's place in it.
 
 use ardea_plan::{Component, Guarantee, LogicalPlan};
-use ardea_transport::{Encoder, Malformed, Span};
+use ardea_transport::{Encoder, Malformed, bytes};
 
 /// The body of the marker that follows a channel's last tuple.
 pub const END: &[u8] = &[0];
@@ -34,6 +34,12 @@ impl Roots<&[u8]> {
     #[inline(always)]
     pub const fn one(root: u64) -> Self {
         Self { word: root, many: &[] }
+    }
+
+    /// The only root or 0, unless there are several.
+    #[inline(always)]
+    pub fn single(&self) -> Option<u64> {
+        self.many.is_empty().then_some(self.word)
     }
 
     pub fn to_owned(self) -> Roots<Vec<u8>> {
@@ -91,28 +97,27 @@ impl Shape {
     }
 
     #[inline(always)]
-    pub fn write(self, envelope: Envelope<'_>, encoder: &mut Encoder<'_>) {
+    pub fn write(self, Envelope { hash, roots }: Envelope<'_>, encoder: &mut Encoder<'_>) {
         if self.keyed {
-            encoder.array_of(envelope.hash.to_le_bytes());
-        }
-        if self.tracked {
-            encoder.array_of(envelope.roots.word.to_le_bytes());
-            if !envelope.roots.many.is_empty() {
-                encoder.raw(envelope.roots.many);
+            encoder.array_of(hash.to_le_bytes());
+        } else if self.tracked {
+            encoder.array_of(roots.word.to_le_bytes());
+            if !roots.many.is_empty() {
+                encoder.raw(roots.many);
             }
         }
     }
 
     /// Takes the envelope off a message, which leaves its values.
     #[inline(always)]
-    pub fn read<'a>(self, message: &mut Span<'a>) -> Result<Envelope<'a>, Malformed> {
+    pub fn read<'a>(self, message: &mut &'a [u8]) -> Result<Envelope<'a>, Malformed> {
         let mut word = |present| match present {
-            true => message.take_array().map(u64::from_le_bytes).ok_or(Malformed),
+            true => bytes::take(message).map(u64::from_le_bytes).ok_or(Malformed),
             false => Ok(0),
         };
         let (hash, mut roots) = (word(self.keyed)?, Roots::one(word(self.tracked)?));
         if (1..1 << 32).contains(&roots.word) {
-            roots.many = message.take(8 * roots.word as usize).ok_or(Malformed)?.bytes();
+            roots.many = message.split_off(..8 * roots.word as usize).ok_or(Malformed)?;
         }
         Ok(Envelope { hash, roots })
     }

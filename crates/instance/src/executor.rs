@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ardea_state::Table;
-use ardea_transport::{Span, key};
+use ardea_transport::{key};
 
 use crate::bolt::has_state;
 use crate::envelope::{Envelope, Roots, Shape};
@@ -54,7 +54,7 @@ impl<B: Bolt> Executor<B> {
         &mut self,
         origin: &Origin,
         Envelope { hash, roots }: Envelope<'_>,
-        values: Span<'_>,
+        values: &[u8],
         edge: impl Fn() -> u64,
     ) -> Result<()> {
         let key = match self.shape().keyed {
@@ -84,12 +84,12 @@ impl<B: Bolt> Executor<B> {
         call: impl Fn(&mut B, &mut B::State, &mut Context<B>) -> Result<()>,
     ) -> Result<()> {
         let keyed = self.shape().keyed;
-        let mut keep = |key: Option<Span<'_>>, state: &mut B::State| {
+        let mut keep = |key: Option<&[u8]>, state: &mut B::State| {
             let mut context = Context::new(&mut self.outbox, &mut self.mailbox, Roots::NONE, key);
             call(&mut self.bolt, state, &mut context).map(|()| !context.cleared)
         };
         if keyed {
-            self.table.try_retain(|key, state| keep(Some(Span::new(key)), state))?;
+            self.table.try_retain(|key, state| keep(Some(key), state))?;
         } else if !keep(None, &mut self.own)? {
             self.own = B::State::default();
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ardea_plan::{Grouping as Planned, Input, LogicalPlan, key_owner};
-use ardea_transport::{Span, key};
+use ardea_transport::{key};
 
 use crate::envelope::Shape;
 use crate::tuple::{Emit, Encoded, Origin, Tuple};
@@ -48,6 +48,7 @@ pub struct Route {
     rule: Rule,
 }
 
+#[repr(u8)]
 enum Rule {
     /// One of these instances after another.
     Turns {
@@ -170,7 +171,7 @@ impl Route {
             (Rule::Custom { chooser, origin, scratch }, _) => {
                 scratch.set(tuple);
                 chooser.0(
-                    Record { origin, values: Span::new(&scratch.values) },
+                    Record { origin, values: &scratch.values },
                     instances,
                     chosen,
                 )?;

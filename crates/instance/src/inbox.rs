@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use ardea_plan::{Lane, LogicalPlan};
-use ardea_transport::{Arena, Assembler, Board, Fragment, FrameKind, Reader, Reason, Shared, Span};
+use ardea_transport::{Arena, Assembler, Board, Fragment, FrameKind, Reader, Reason, Shared};
 
 use crate::Record;
 use crate::envelope::Shape;
@@ -87,7 +87,7 @@ pub fn take_tuple_in_hand(plan: &LogicalPlan, arena: &Arena, wire: Wire) -> Opti
         FrameKind::Fragment => Fragment::decode(frame.body)
             .ok()
             .filter(|it| it.offset == 0)
-            .map(|it| Span::new(it.bytes)),
+            .map(|it| it.bytes),
         _ => Some(frame.body),
     };
     let description = start.and_then(|mut values| {

@@ -40,7 +40,7 @@ pub use value::Serde;
 /// What a type of your own needs to be a field or a tuple without the derive macro.
 pub mod encoding {
     pub use ardea_plan::{DEFAULT_STREAM, Stream};
-    pub use ardea_transport::{Decoder, Encoder, Item, Span};
+    pub use ardea_transport::{Decoder, Encoder, Item};
 
     pub use crate::tuple::{Emit, Encoded, Fields, Origin};
     pub use crate::value::{Encode, Key, Value};

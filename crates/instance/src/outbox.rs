@@ -13,6 +13,10 @@ use crate::tuple::{Emit, Origin};
 use crate::wiring::{Assignment, Wire, Wiring};
 use crate::{Fatal, Instance};
 
+/// With this much room in a batch, a small tuple's fields need no checks of their own.
+const AMPLE: usize = 64;
+
+#[repr(align(128))]
 struct Outlet {
     writer: Writer,
     salt: u64,
@@ -60,15 +64,22 @@ impl Outbox {
 
     /// Sends a tuple to its stream's readers, and returns the XOR of the new edges.
     #[inline(always)]
-    pub fn emit(&mut self, tuple: &impl Emit, roots: Roots<&[u8]>) -> Result<u64> {
+    pub fn emit(&mut self, tuple: impl Emit, roots: &Roots<&[u8]>) -> Result<u64> {
+        // The tuple moves into each rare path, so that the common one can keep it in registers.
         if let Some([route]) = self.routes.get_mut(tuple.stream()).map(Vec::as_mut_slice)
-            && let Some((index, hash)) = route.pick(tuple)
+            && let Some(root) = roots.single()
+            && let Some((index, hash)) = route.pick(&tuple)
         {
             self.emitted += 1;
             let (shape, outlet) = (route.shape, route.first + index);
-            return self.send(outlet, shape, Envelope { hash, roots }, tuple);
+            let envelope = Envelope { hash, roots: Roots::one(root) };
+            return match self.try_send(outlet, shape, envelope, &tuple) {
+                Some(edge) => Ok(edge),
+                None => self.send_waiting(outlet, shape, hash, roots, &{ tuple }),
+            };
         }
-        self.emit_any(tuple, roots, None)
+        std::hint::cold_path();
+        self.emit_any(&{ tuple }, *roots, None)
     }
 
     /// As [`emit`](Self::emit), for any number of readers and any grouping.
@@ -87,27 +98,33 @@ impl Outbox {
             let hash = route.choose(tuple, direct, &mut self.chosen)?;
             let (shape, first) = (route.shape, route.first);
             for at in 0..self.chosen.len() {
-                edges ^=
-                    self.send(first + self.chosen[at], shape, Envelope { hash, roots }, tuple)?;
+                let outlet = first + self.chosen[at];
+                edges ^= match self.try_send(outlet, shape, Envelope { hash, roots }, tuple) {
+                    Some(edge) => edge,
+                    None => self.send_waiting(outlet, shape, hash, &roots, tuple)?,
+                };
             }
         }
         Ok(edges)
     }
 
+    /// Adds a tuple to the current batch if that has room, and returns its edge.
     #[inline(always)]
-    fn send(
+    fn try_send(
         &mut self,
         outlet: usize,
         shape: Shape,
         envelope: Envelope<'_>,
         tuple: &(impl Emit + ?Sized),
-    ) -> Result<u64> {
+    ) -> Option<u64> {
         let Outlet { writer, salt } = &mut self.outlets[outlet];
-        let salt = *salt;
         let sent = writer.try_send(
             FrameKind::Whole,
             #[inline(always)]
             |room| {
+                if room.len() < AMPLE {
+                    return AMPLE;
+                }
                 Encoder::fill(
                     room,
                     #[inline(always)]
@@ -118,35 +135,40 @@ impl Outbox {
                 )
             },
         );
-        let cursor = match sent {
-            Ok(cursor) => cursor,
-            Err(_) => self.send_waiting(outlet, &move |encoder| {
-                shape.write(envelope, encoder);
-                tuple.encode(encoder);
-            })?,
-        };
-        Ok(if shape.tracked { edge(salt, cursor) } else { 0 })
+        sent.ok().map(|cursor| if shape.tracked { edge(*salt, cursor) } else { 0 })
     }
 
-    /// Sends a message that didn't fit in the current batch, and returns its last frame's cursor.
+    /// Sends a tuple of any size, when there is credit for it, and returns its edge.
     #[cold]
-    fn send_waiting(&mut self, outlet: usize, encode: &dyn Fn(&mut Encoder<'_>)) -> Result<u64> {
+    fn send_waiting(
+        &mut self,
+        outlet: usize,
+        shape: Shape,
+        hash: u64,
+        &roots: &Roots<&[u8]>,
+        tuple: &dyn Emit,
+    ) -> Result<u64> {
+        let encode = |encoder: &mut Encoder<'_>| {
+            shape.write(Envelope { hash, roots }, encoder);
+            tuple.encode(encoder);
+        };
         let (len, max_body) =
             (Encoder::fill(&mut [], encode), self.outlets[outlet].writer.max_body());
-        if len <= max_body {
-            return self.send_frame(outlet, FrameKind::Whole, encode);
-        }
-        if len > MAX_TUPLE {
+        let cursor = if len <= max_body {
+            self.send_frame(outlet, FrameKind::Whole, &encode)?
+        } else if len <= MAX_TUPLE {
+            let mut message = vec![0; len];
+            Encoder::fill(&mut message, encode);
+            Fragment::cut(&message, max_body).try_fold(0, |_, fragment| {
+                self.send_frame(outlet, FrameKind::Fragment, &|encoder| fragment.encode(encoder))
+            })?
+        } else {
             return Err(Fatal::error(format!(
                 "a tuple takes {len} bytes and the limit is {} MiB; emit it in smaller parts",
                 MAX_TUPLE >> 20
             )));
-        }
-        let mut message = vec![0; len];
-        Encoder::fill(&mut message, encode);
-        Fragment::cut(&message, max_body).try_fold(0, |_, fragment| {
-            self.send_frame(outlet, FrameKind::Fragment, &|encoder| fragment.encode(encoder))
-        })
+        };
+        Ok(if shape.tracked { edge(self.outlets[outlet].salt, cursor) } else { 0 })
     }
 
     fn send_frame(

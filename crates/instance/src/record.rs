@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use ardea_plan::suggest;
-use ardea_transport::{Decoder, Item, Span, key};
+use ardea_transport::{Decoder, Item, key};
 use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 
 use crate::Tuple;
@@ -21,12 +21,12 @@ const SHOWN: usize = 300;
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub(crate) origin: &'a Origin,
-    pub(crate) values: Span<'a>,
+    pub(crate) values: &'a [u8],
 }
 
 impl<'a> Tuple<'a> for Record<'a> {
     #[inline(always)]
-    fn decode(origin: &'a Origin, values: Span<'a>) -> Result<Self> {
+    fn decode(origin: &'a Origin, values: &'a [u8]) -> Result<Self> {
         Ok(Self { origin, values })
     }
 }
@@ -49,7 +49,7 @@ impl<'a> Record<'a> {
 
     /// Its values, still encoded.
     #[inline(always)]
-    pub fn values(&self) -> Span<'a> {
+    pub fn values(&self) -> &'a [u8] {
         self.values
     }
 
@@ -68,7 +68,7 @@ impl<'a> Record<'a> {
 impl fmt::Display for Record<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = serde_json::to_string(self).unwrap_or_else(|_| {
-            let start = &self.values.bytes()[..self.values.bytes().len().min(SHOWN + 1)];
+            let start = &self.values[..self.values.len().min(SHOWN + 1)];
             start.escape_ascii().to_string()
         });
         match text.char_indices().nth(SHOWN) {

@@ -67,8 +67,8 @@ impl<S: Source> SourceContext<'_, S> {
     #[inline(always)]
     pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
         match self.sending.outbox.guarantee {
-            Guarantee::ExactlyOnce => self.sending.outbox.emit(&tuple, Roots::NONE).map(drop),
-            _ => self.ledger.keep(&tuple, self.sending),
+            Guarantee::ExactlyOnce => self.sending.outbox.emit(tuple, &Roots::NONE).map(drop),
+            _ => self.ledger.keep(tuple, self.sending),
         }
     }
 

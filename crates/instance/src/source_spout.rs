@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_plan::{Guarantee, Position, Share, Stream};
-use ardea_transport::Span;
 
 use crate::envelope::Roots;
 use crate::spout::Sending;
@@ -86,9 +85,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn keep(&mut self, tuple: &impl Emit, sending: &mut Sending<Kept>) -> Result<()> {
+    pub fn keep(&mut self, tuple: impl Emit, sending: &mut Sending<Kept>) -> Result<()> {
         let mut encoded = self.spare.pop().unwrap_or_default();
-        encoded.set(tuple);
+        encoded.set(&tuple);
         if sending.outbox.guarantee == Guarantee::AtMostOnce {
             self.held.push(encoded);
             return Ok(());
@@ -96,7 +95,7 @@ impl Ledger {
         self.open().unacked += 1;
         let stretch = self.first + self.stretches.len() as u64 - 1;
         let root = sending.begin();
-        let edges = sending.outbox.emit(tuple, Roots::one(root))?;
+        let edges = sending.outbox.emit(tuple, &Roots::one(root))?;
         sending.track(root, edges, Kept { tuple: encoded, stretch, failures: 0 });
         Ok(())
     }
@@ -220,7 +219,7 @@ impl<S: Source> Reading<S> {
         }
         self.ledger.report()?;
         for tuple in std::mem::take(&mut self.ledger.held) {
-            outbox.emit(&tuple, Roots::NONE)?;
+            outbox.emit(&tuple, &Roots::NONE)?;
             self.ledger.recycle(tuple);
         }
         Ok(())
@@ -247,7 +246,7 @@ impl<S: Source> Spout for Reading<S> {
         if let Some(first) = self.retries.first_entry() {
             if first.key().0 <= Instant::now() {
                 let (kept, root) = (first.remove(), sending.begin());
-                let edges = sending.outbox.emit_any(&kept.tuple, Roots::one(root), None)?;
+                let edges = sending.outbox.emit(&kept.tuple, &Roots::one(root))?;
                 sending.track(root, edges, kept);
                 return Ok(Next::More);
             }
@@ -270,7 +269,7 @@ impl<S: Source> Spout for Reading<S> {
         kept.failures += u32::from(why != Failure::InstanceLost);
         if kept.failures == MAX_FAILURES {
             let origin = &Origin::of("", self.streams[kept.tuple.stream].clone());
-            let record = Record { origin, values: Span::new(&kept.tuple.values) };
+            let record = Record { origin, values: &kept.tuple.values };
             let how = if why == Failure::TimedOut { "timed out" } else { "been failed" };
             return Err(Fatal::error(format!("the tuple {record} has {how} {MAX_FAILURES} times")));
         }

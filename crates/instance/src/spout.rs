@@ -77,14 +77,14 @@ impl<S: Spout> SpoutContext<S> {
     /// Emits a tuple that isn't tracked. It waits while a reader is behind.
     #[inline(always)]
     pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
-        self.sending.outbox.emit(&tuple, Roots::NONE).map(drop)
+        self.sending.outbox.emit(tuple, &Roots::NONE).map(drop)
     }
 
     /// Emits a tuple whose id comes back to [`Spout::ack`] or [`Spout::fail`], once.
     #[inline(always)]
     pub fn emit_tracked(&mut self, id: S::Id, tuple: S::Out<'_>) -> Result<()> {
         let root = self.sending.begin();
-        let edges = self.sending.outbox.emit(&tuple, Roots::one(root))?;
+        let edges = self.sending.outbox.emit(tuple, &Roots::one(root))?;
         self.sending.track(root, edges, id);
         Ok(())
     }

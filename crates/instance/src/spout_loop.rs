@@ -141,7 +141,7 @@ impl<S: Spout> SpoutLoop<S> {
                 continue;
             }
             while let Some(frame) = reader.frame(0) {
-                for (root, edges) in acks::entries(frame.body.bytes()) {
+                for (root, edges) in acks::entries(frame.body) {
                     match self.context.sending.trees.apply(root, edges) {
                         Some(id) if edges == 0 => self.fail(id, Failure::Failed)?,
                         Some(id) => self.spout.ack(id).map(|()| acked += 1)?,

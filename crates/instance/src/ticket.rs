@@ -90,7 +90,7 @@ impl Mailbox {
         self.slot.emptied.notify_all();
         for (mail, roots) in taken.mail {
             let edges = match mail {
-                Mail::Emit(tuple) => outbox.emit(&tuple, roots.borrow())?,
+                Mail::Emit(tuple) => outbox.emit(&tuple, &roots.borrow())?,
                 Mail::Ack(edge) => edge,
                 Mail::Fail => outbox.fail(roots.borrow()).map(|()| 0)?,
             };

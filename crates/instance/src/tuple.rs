@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use anyhow::Result;
 use ardea_plan::Stream;
-use ardea_transport::{Encoder, Span, key};
+use ardea_transport::{Encoder, key};
 
 use crate::Record;
 
@@ -58,7 +58,7 @@ pub trait Fields {
 )]
 pub trait Tuple<'a>: Sized {
     /// Reads the values that came from `origin`.
-    fn decode(origin: &'a Origin, values: Span<'a>) -> Result<Self>;
+    fn decode(origin: &'a Origin, values: &'a [u8]) -> Result<Self>;
 }
 
 /// The stream that a tuple came from.
@@ -136,7 +136,7 @@ impl Encoded {
     }
 }
 
-impl Emit for Encoded {
+impl Emit for &Encoded {
     #[inline]
     fn stream(&self) -> usize {
         self.stream
@@ -148,6 +148,6 @@ impl Emit for Encoded {
     }
 
     fn hash_field(&self, position: usize, hash: u64) -> u64 {
-        key::hash_field(Span::new(&self.values), position, hash)
+        key::hash_field(&self.values, position, hash)
     }
 }

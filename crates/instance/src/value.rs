@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
-use ardea_transport::{Decoder, Encoder, Item, Span, key};
+use ardea_transport::{Decoder, Encoder, Item, key};
 
 /// A value that can be written as a field.
 #[diagnostic::on_unimplemented(
@@ -20,11 +20,11 @@ pub trait Encode {
     fn hash_key(&self, hash: u64) -> u64 {
         let mut room = [0; 128];
         if let len @ ..=128 = Encoder::fill(&mut room, |encoder| self.encode(encoder)) {
-            return key::hash_encoded(Span::new(&room[..len]), hash);
+            return key::hash_encoded(&room[..len], hash);
         }
         let mut bytes = Vec::new();
         Encoder::append(&mut bytes, |encoder| self.encode(encoder));
-        key::hash_encoded(Span::new(&bytes), hash)
+        key::hash_encoded(&bytes, hash)
     }
 }
 
@@ -286,6 +286,6 @@ impl<T: serde::Serialize> Encode for Serde<T> {
 
 impl<'a, T: serde::Deserialize<'a>> Value<'a> for Serde<T> {
     fn decode(decoder: &mut Decoder<'a>) -> Result<Self> {
-        Ok(Self(rmp_serde::from_slice(decoder.value()?.bytes())?))
+        Ok(Self(rmp_serde::from_slice(decoder.value()?)?))
     }
 }

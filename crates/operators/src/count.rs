@@ -1,7 +1,7 @@
 //! Counts tuples, by key or in all.
 
 use anyhow::Result;
-use ardea::encoding::{Emit, Encoder, Span};
+use ardea::encoding::{Emit, Encoder};
 use ardea::{Bolt, Context, Record};
 use ardea_transport::key;
 use serde::{Deserialize, Serialize};
@@ -18,13 +18,13 @@ pub struct Count {
 /// A key and its count.
 pub struct Counted<'a> {
     shape: &'a Count,
-    key: Span<'a>,
+    key: &'a [u8],
     count: u64,
 }
 
 impl Emit for Counted<'_> {
     fn encode(&self, encoder: &mut Encoder<'_>) {
-        encoder.raw(self.key.bytes());
+        encoder.raw(self.key);
         (0..self.shape.values).for_each(|_| encoder.unsigned(self.count));
     }
 

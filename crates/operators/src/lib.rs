@@ -5,11 +5,13 @@ mod file;
 mod listing;
 mod split;
 mod stdout;
+mod words;
 
 pub use count::Count;
 pub use file::{File, Line};
 pub use split::Split;
 pub use stdout::Stdout;
+pub use words::words;
 
 // The derive macro's code names the crate that users import.
 extern crate ardea_instance as ardea;

@@ -1,10 +1,12 @@
 //! Cuts a text field into pieces, and emits the tuple once for each.
 
 use anyhow::Result;
-use ardea::encoding::{Decoder, Emit, Encoder, Span, Value};
+use ardea::encoding::{Decoder, Emit, Encoder, Value};
 use ardea::{Bolt, Context, Fatal, Record};
 use ardea_transport::key;
 use serde::{Deserialize, Serialize};
+
+use crate::words;
 
 /// A bolt that replaces one field with each of its pieces. Empty pieces are dropped.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,7 +19,7 @@ pub struct Split {
 
 /// A tuple with one field replaced.
 pub struct Piece<'a> {
-    values: Span<'a>,
+    values: &'a [u8],
     field: usize,
     before: &'a [u8],
     text: &'a str,
@@ -52,67 +54,19 @@ impl Bolt for Split {
     fn execute(&mut self, record: Record, (): &mut (), context: &mut Context<Self>) -> Result<()> {
         let (values, field) = (record.values(), self.field);
         let encoded = key::field(values, field)?;
-        let start = encoded.bytes().as_ptr().addr() - values.bytes().as_ptr().addr();
+        let start = encoded.as_ptr().addr() - values.as_ptr().addr();
         let (before, after) =
-            (&values.bytes()[..start], &values.bytes()[start + encoded.bytes().len()..]);
+            (&values[..start], &values[start + encoded.len()..]);
         let text = <Option<&str>>::decode(&mut Decoder::new(encoded)).map_err(|error| {
             Fatal::error(format!("can't split `{}`: {error}", record.fields()[field]))
         })?;
         let mut emit = |text| context.emit(Piece { values, field, before, text, after });
         match (text, &self.on) {
             (None, _) => Ok(()),
-            (Some(text), None) => for_each_word(text, emit),
+            (Some(text), None) => words(text).try_for_each(emit),
             (Some(text), Some(on)) => {
                 text.split(on).filter(|it| !it.is_empty()).try_for_each(&mut emit)
             }
         }
     }
-}
-
-/// Visits the pieces of [`str::split_whitespace`]. It finds those of ASCII text 64 bytes at a time,
-/// with no branch for each byte.
-#[inline(always)]
-pub(crate) fn for_each_word<'a>(
-    text: &'a str,
-    mut visit: impl FnMut(&'a str) -> Result<()>,
-) -> Result<()> {
-    let mut rest = text;
-    while !rest.is_empty() {
-        let Some(spaces) = spaces(rest.as_bytes()) else {
-            // Take one word in the general way.
-            let (word, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
-            rest = after.trim_start();
-            if !word.is_empty() {
-                visit(word)?;
-            }
-            continue;
-        };
-        let (mut starts, mut ends) = (!spaces & (spaces << 1 | 1), spaces & !(spaces << 1 | 1));
-        while ends != 0 {
-            visit(&rest[starts.trailing_zeros() as usize..ends.trailing_zeros() as usize])?;
-            (starts, ends) = (starts & (starts - 1), ends & (ends - 1));
-        }
-        rest = &rest[(64 - spaces.leading_zeros() as usize).min(rest.len())..];
-    }
-    Ok(())
-}
-
-/// A bit for each of the first 64 bytes that is ASCII white space or past the end. Bits stop at the
-/// first byte that isn't ASCII, and there is no answer if that leaves none.
-#[inline(always)]
-fn spaces(text: &[u8]) -> Option<u64> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let mut block = [b' '; 64];
-    let len = text.len().min(64);
-    block[..len].copy_from_slice(&text[..len]);
-    let gather = |flags: u64| (flags >> 7 & ONES).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    let (mut spaces, mut wide) = (0, 0);
-    for (index, &chunk) in block.as_chunks().0.iter().enumerate() {
-        let chunk = u64::from_le_bytes(chunk);
-        let at_least = |byte: u8| (chunk | (ONES * 0x80)) - ONES * u64::from(byte);
-        let white = at_least(b'\t') & !at_least(b'\r' + 1) | at_least(b' ') & !at_least(b' ' + 1);
-        spaces |= gather(white) << (8 * index);
-        wide |= gather(chunk) << (8 * index);
-    }
-    Some(spaces & wide.wrapping_sub(1) & !wide).filter(|&spaces| spaces != 0)
 }

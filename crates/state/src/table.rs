@@ -5,13 +5,14 @@
 //! value and any short key in the slot itself.
 
 use std::num::NonZeroU64;
+use std::ops::{Index, IndexMut};
 
 use ardea_linux::memory::{prefer_huge_pages, prefetch};
-use ardea_transport::Span;
+use ardea_transport::bytes;
 
 /// Values by key. Each call takes the key's bytes and their hash.
 pub struct Table<V> {
-    slots: Vec<Option<Slot<V>>>,
+    slots: Slots<V>,
     len: usize,
     /// Orders the slots differently in each table. Keys that leave one table in slot order would
     /// otherwise pile up in the next, in quadratic time.
@@ -23,7 +24,33 @@ pub struct Table<V> {
     garbage: usize,
 }
 
-#[repr(align(32))]
+/// Slots come in pairs, which share a cache line if the value is a number. A key's home is a pair,
+/// and nine keys in ten are found there with no branch that could be guessed wrongly.
+struct Slots<V>(Vec<Pair<V>>);
+
+#[repr(align(64))]
+struct Pair<V>([Option<Slot<V>>; 2]);
+
+impl<V> Slots<V> {
+    fn len(&self) -> usize {
+        self.0.len() * 2
+    }
+}
+
+impl<V> Index<usize> for Slots<V> {
+    type Output = Option<Slot<V>>;
+
+    fn index(&self, index: usize) -> &Self::Output {
+        &self.0[index / 2].0[index % 2]
+    }
+}
+
+impl<V> IndexMut<usize> for Slots<V> {
+    fn index_mut(&mut self, index: usize) -> &mut Self::Output {
+        &mut self.0[index / 2].0[index % 2]
+    }
+}
+
 struct Slot<V> {
     hash: NonZeroU64,
     key: Key,
@@ -38,9 +65,8 @@ impl Key {
     const LONG: u8 = 0xff;
 
     #[inline(always)]
-    fn short(key: Span<'_>) -> Option<Self> {
-        let len = key.bytes().len();
-        (len < 16).then(|| Self((key.head() | (len as u128) << 120).to_le_bytes()))
+    fn short(key: &[u8]) -> Option<Self> {
+        Some(Self((bytes::short(key)? | (key.len() as u128) << 120).to_le_bytes()))
     }
 
     fn long(key: &[u8], long_keys: &mut Vec<u8>) -> Self {
@@ -65,7 +91,7 @@ impl Key {
 
 #[inline(always)]
 fn stored(hash: u64) -> NonZeroU64 {
-    NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN)
+    NonZeroU64::MIN | hash
 }
 
 impl<V: Default> Table<V> {
@@ -73,7 +99,7 @@ impl<V: Default> Table<V> {
     pub fn new(salt: u64) -> Self {
         let multiplier = ardea_transport::key::hash_integer(salt, 0) | 1;
         let mut table = Self {
-            slots: Vec::new(),
+            slots: Slots(Vec::new()),
             len: 0,
             multiplier,
             shift: 0,
@@ -85,8 +111,12 @@ impl<V: Default> Table<V> {
     }
 
     #[inline(always)]
-    fn home(&self, hash: NonZeroU64) -> usize {
+    fn pair(&self, hash: NonZeroU64) -> usize {
         (hash.get().wrapping_mul(self.multiplier) >> self.shift) as usize
+    }
+
+    fn home(&self, hash: NonZeroU64) -> usize {
+        self.pair(hash) * 2
     }
 
     #[inline(always)]
@@ -97,16 +127,16 @@ impl<V: Default> Table<V> {
     /// Starts loading the slot that a later call with this hash will need.
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        prefetch(self.slots.as_ptr().wrapping_add(self.home(stored(hash))));
+        prefetch(self.slots.0.as_ptr().wrapping_add(self.pair(stored(hash))));
     }
 
     /// The slot that holds a key, or else the empty one where it would go.
     #[inline(always)]
-    fn find(&self, hash: NonZeroU64, key: Span<'_>) -> usize {
+    fn find(&self, hash: NonZeroU64, key: &[u8]) -> usize {
         match Key::short(key) {
             Some(short) => self.probe(hash, |slot| slot.key == short),
             None => self.probe(hash, |slot| {
-                slot.hash == hash && slot.key.bytes(&self.long_keys) == key.bytes()
+                slot.hash == hash && slot.key.bytes(&self.long_keys) == key
             }),
         }
     }
@@ -122,20 +152,33 @@ impl<V: Default> Table<V> {
 
     /// A key's value, which starts as the default.
     #[inline(always)]
-    pub fn entry(&mut self, hash: u64, key: Span<'_>) -> &mut V {
-        let mut index = self.find(stored(hash), key);
+    pub fn entry(&mut self, hash: u64, key: &[u8]) -> &mut V {
+        let (hash, pair) = (stored(hash), self.pair(stored(hash)));
+        let Pair(slots) = &self.slots.0[pair];
+        let side = usize::from(slots[1].as_ref().map(|slot| slot.hash) == Some(hash));
+        if let (Some(slot), Some(short)) = (&slots[side], Key::short(key))
+            && slot.key == short
+        {
+            return &mut self.slots.0[pair].0[side].as_mut().expect("a filled slot").value;
+        }
+        self.search(hash, key)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, hash: NonZeroU64, key: &[u8]) -> &mut V {
+        let mut index = self.find(hash, key);
         if self.slots[index].is_none() {
-            index = self.insert(stored(hash), key);
+            index = self.insert(hash, key);
         }
         &mut self.slots[index].as_mut().expect("a filled slot").value
     }
 
     #[inline(never)]
-    fn insert(&mut self, hash: NonZeroU64, key: Span<'_>) -> usize {
+    fn insert(&mut self, hash: NonZeroU64, key: &[u8]) -> usize {
         if self.len >= self.slots.len() / 4 * 3 {
             self.resize(self.slots.len() * 2);
         }
-        let key = Key::short(key).unwrap_or_else(|| Key::long(key.bytes(), &mut self.long_keys));
+        let key = Key::short(key).unwrap_or_else(|| Key::long(key, &mut self.long_keys));
         let index = self.probe(hash, |_| false);
         self.slots[index] = Some(Slot { hash, key, value: V::default() });
         self.len += 1;
@@ -143,18 +186,19 @@ impl<V: Default> Table<V> {
     }
 
     fn resize(&mut self, capacity: usize) {
-        let mut slots = Vec::with_capacity(capacity);
-        prefer_huge_pages(slots.spare_capacity_mut());
-        slots.resize_with(capacity, || None);
-        self.shift = 64 - capacity.ilog2();
-        for slot in std::mem::replace(&mut self.slots, slots).into_iter().flatten() {
+        let mut pairs = Vec::with_capacity(capacity / 2);
+        prefer_huge_pages(pairs.spare_capacity_mut());
+        pairs.resize_with(capacity / 2, || Pair([None, None]));
+        self.shift = 64 - pairs.len().ilog2();
+        let old = std::mem::replace(&mut self.slots.0, pairs);
+        for slot in old.into_iter().flat_map(|pair| pair.0).flatten() {
             let index = self.probe(slot.hash, |_| false);
             self.slots[index] = Some(slot);
         }
     }
 
     /// Forgets a key.
-    pub fn remove(&mut self, hash: u64, key: Span<'_>) {
+    pub fn remove(&mut self, hash: u64, key: &[u8]) {
         self.remove_at(self.find(stored(hash), key));
         self.tidy();
     }
@@ -169,7 +213,7 @@ impl<V: Default> Table<V> {
         let (mask, mut index) = (self.slots.len() - 1, self.next(hole));
         while let Some(slot) = &self.slots[index] {
             if index.wrapping_sub(self.home(slot.hash)) & mask >= index.wrapping_sub(hole) & mask {
-                self.slots.swap(hole, index);
+                self.slots[hole] = self.slots[index].take();
                 hole = index;
             }
             index = self.next(index);
@@ -183,7 +227,8 @@ impl<V: Default> Table<V> {
         }
         if self.garbage > self.long_keys.len() / 2 + self.slots.len() {
             let old = std::mem::take(&mut self.long_keys);
-            for slot in self.slots.iter_mut().flatten().filter(|slot| slot.key.is_long()) {
+            let slots = self.slots.0.iter_mut().flat_map(|pair| &mut pair.0).flatten();
+            for slot in slots.filter(|slot| slot.key.is_long()) {
                 slot.key = Key::long(slot.key.bytes(&old), &mut self.long_keys);
             }
             self.garbage = 0;
@@ -196,7 +241,7 @@ impl<V: Default> Table<V> {
         mut visit: impl FnMut(&[u8], &mut V) -> Result<bool, E>,
     ) -> Result<(), E> {
         // Nothing moves back across an empty slot, so a walk from one meets no key twice.
-        let start = self.slots.iter().position(Option::is_none).expect("an empty slot");
+        let start = (0..self.slots.len()).find(|&index| self.slots[index].is_none()).expect("an empty slot");
         let mut index = self.next(start);
         while index != start {
             let keep = match &mut self.slots[index] {

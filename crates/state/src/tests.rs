@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 
-use ardea_transport::Span;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -23,10 +22,10 @@ proptest! {
             for (number, step) in steps {
                 let (hash, key) = key(number);
                 if step == 0 {
-                    table.remove(hash, Span::new(&key));
+                    table.remove(hash, &key);
                     tree.remove(&key);
                 } else {
-                    *table.entry(hash, Span::new(&key)) += 1;
+                    *table.entry(hash, &key) += 1;
                     *tree.entry(key).or_default() += 1;
                 }
             }

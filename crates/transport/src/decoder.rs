@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::Span;
+use crate::bytes;
+
 
 /// One step through encoded values.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,25 +42,25 @@ impl std::error::Error for Malformed {}
 
 /// A position in encoded values.
 #[derive(Clone, Copy, Debug)]
-pub struct Decoder<'a>(Span<'a>);
+pub struct Decoder<'a>(&'a [u8]);
 
 impl<'a> Decoder<'a> {
     /// Starts at the first value.
     #[inline]
-    pub fn new(values: Span<'a>) -> Self {
+    pub fn new(values: &'a [u8]) -> Self {
         Self(values)
     }
 
     /// Whether everything has been read.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.bytes().is_empty()
+        self.0.is_empty()
     }
 
     /// Passes a nil if one is next.
     #[inline]
     pub fn take_nil(&mut self) -> bool {
-        self.0.bytes().first() == Some(&0xc0) && self.0.take(1).is_some()
+        self.0.first() == Some(&0xc0) && self.0.split_off_first().is_some()
     }
 
     /// Reads the next item if it is text, and otherwise stays where it is.
@@ -73,7 +74,7 @@ impl<'a> Decoder<'a> {
             0xdb => after.number::<4>(),
             _ => return None,
         };
-        let text = after.0.take(len.ok()? as usize)?.text()?;
+        let text = bytes::text(after.0.split_off(..len.ok()? as usize)?)?;
         *self = after;
         Some(text)
     }
@@ -82,7 +83,7 @@ impl<'a> Decoder<'a> {
     #[inline(always)]
     pub fn item(&mut self) -> Result<Item<'a>, Malformed> {
         let signed = |it: i64| if it < 0 { Item::Negative(it) } else { Item::Unsigned(it as u64) };
-        if let Some(0xa0..0xc0 | 0xd9..=0xdb) = self.0.bytes().first() {
+        if let Some(0xa0..0xc0 | 0xd9..=0xdb) = self.0.first() {
             return self.text().map(Item::Text).ok_or(Malformed);
         }
         Ok(match self.number::<1>()? {
@@ -115,16 +116,16 @@ impl<'a> Decoder<'a> {
 
     /// Passes one whole value, however nested, and returns its bytes.
     #[inline(always)]
-    pub fn value(&mut self) -> Result<Span<'a>, Malformed> {
-        let len = match self.0.bytes().first() {
+    pub fn value(&mut self) -> Result<&'a [u8], Malformed> {
+        let len = match self.0.first() {
             Some(&tag @ 0xa0..0xc0) => 1 + usize::from(tag & 31),
             _ => self.measure()?,
         };
-        self.0.take(len).ok_or(Malformed)
+        self.0.split_off(..len).ok_or(Malformed)
     }
 
     fn measure(mut self) -> Result<usize, Malformed> {
-        let (before, mut unread) = (self.0.bytes().len(), 1usize);
+        let (before, mut unread) = (self.0.len(), 1usize);
         while unread > 0 {
             let inside = match self.item()? {
                 Item::List(len) => len,
@@ -133,19 +134,19 @@ impl<'a> Decoder<'a> {
             };
             unread = (unread - 1).saturating_add(inside);
         }
-        Ok(before - self.0.bytes().len())
+        Ok(before - self.0.len())
     }
 
     #[inline(always)]
     fn number<const N: usize>(&mut self) -> Result<u64, Malformed> {
-        let mut bytes = [0; 8];
-        bytes[8 - N..].copy_from_slice(&self.0.take_array::<N>().ok_or(Malformed)?);
-        Ok(u64::from_be_bytes(bytes))
+        let mut wide = [0; 8];
+        wide[8 - N..].copy_from_slice(&bytes::take::<N>(&mut self.0).ok_or(Malformed)?);
+        Ok(u64::from_be_bytes(wide))
     }
 
     #[inline(always)]
     fn binary<const N: usize>(&mut self) -> Result<Item<'a>, Malformed> {
         let len = self.number::<N>()? as usize;
-        Ok(Item::Binary(self.0.take(len).ok_or(Malformed)?.bytes()))
+        Ok(Item::Binary(self.0.split_off(..len).ok_or(Malformed)?))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::bytes;
+
 /// Writes values into a fixed buffer. Past its end it only counts, so one failed try tells the
 /// caller how much room is needed.
 pub struct Encoder<'a> {
@@ -38,6 +40,12 @@ impl Encoder<'_> {
         self.room.get_mut(start..self.len)
     }
 
+    /// The next `N` bytes, of which only a part may then be counted as written.
+    #[inline(always)]
+    fn spare<const N: usize>(&mut self) -> Option<&mut [u8; N]> {
+        self.room.get_mut(self.len..)?.first_chunk_mut()
+    }
+
     /// Bytes as they are, of a length known to the compiler.
     #[inline(always)]
     pub fn array_of<const N: usize>(&mut self, bytes: [u8; N]) {
@@ -49,8 +57,13 @@ impl Encoder<'_> {
     /// Bytes as they are.
     #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
-        if let Some(target) = self.claim(bytes.len()) {
-            copy(target, bytes);
+        if let Some(short) = bytes::short(bytes)
+            && let Some(target) = self.spare()
+        {
+            *target = short.to_le_bytes();
+            self.len += bytes.len();
+        } else if let Some(target) = self.claim(bytes.len()) {
+            target.copy_from_slice(bytes);
         }
     }
 
@@ -100,12 +113,21 @@ impl Encoder<'_> {
     /// Text.
     #[inline(always)]
     pub fn text(&mut self, text: &str) {
+        if let Some(short) = bytes::short(text.as_bytes())
+            && let Some([tag, target @ ..]) = self.spare::<17>()
+        {
+            (*tag, *target) = (0xa0 | text.len() as u8, short.to_le_bytes());
+            self.len += 1 + text.len();
+            return;
+        }
         match text.len() {
             len @ 0..32 => self.array_of([0xa0 | len as u8]),
             len @ 32..0x100 => self.array_of([0xd9, len as u8]),
             len => self.length(0xda, len),
         }
-        self.raw(text.as_bytes());
+        if let Some(target) = self.claim(text.len()) {
+            target.copy_from_slice(text.as_bytes());
+        }
     }
 
     /// Bytes that aren't text.
@@ -143,25 +165,6 @@ impl Encoder<'_> {
     fn tagged<const N: usize>(&mut self, tag: u8, bytes: [u8; N]) {
         self.array_of([tag]);
         self.array_of(bytes);
-    }
-}
-
-/// Copies short values with two overlapping moves and no call. The classes of length are XXH3's,
-/// so hashing a key has already taught the processor which branch its copy takes.
-#[inline(always)]
-fn copy(target: &mut [u8], source: &[u8]) {
-    #[inline(always)]
-    fn ends<const N: usize>(target: &mut [u8], source: &[u8]) {
-        let tail = source.len() - N;
-        target[..N].copy_from_slice(&source[..N]);
-        target[tail..][..N].copy_from_slice(&source[tail..]);
-    }
-    match source.len() {
-        17.. => target.copy_from_slice(source),
-        9.. => ends::<8>(target, source),
-        4.. => ends::<4>(target, source),
-        len @ 1.. => [0, len / 2, len - 1].into_iter().for_each(|at| target[at] = source[at]),
-        0 => {}
     }
 }
 

@@ -3,7 +3,7 @@
 //! In that order the fragment still in the ring while the message is processed is its start, which
 //! is what a report of a crash should show.
 
-use crate::{Encoder, Malformed, Span};
+use crate::{Encoder, Malformed, bytes};
 
 /// The most bytes that one tuple may take when encoded.
 pub const MAX_TUPLE: usize = 128 << 20;
@@ -36,11 +36,11 @@ impl<'a> Fragment<'a> {
     }
 
     /// Reads the body of its frame.
-    pub fn decode(mut body: Span<'a>) -> Result<Self, Malformed> {
-        let mut number = || body.take_array().map(|it| u32::from_le_bytes(it) as usize);
+    pub fn decode(mut body: &'a [u8]) -> Result<Self, Malformed> {
+        let mut number = || bytes::take(&mut body).map(|it| u32::from_le_bytes(it) as usize);
         let (total, offset) = number().zip(number()).ok_or(Malformed)?;
-        let valid = total <= MAX_TUPLE && offset + body.bytes().len() <= total;
-        valid.then_some(Self { total, offset, bytes: body.bytes() }).ok_or(Malformed)
+        let valid = total <= MAX_TUPLE && offset + body.len() <= total;
+        valid.then_some(Self { total, offset, bytes: body }).ok_or(Malformed)
     }
 }
 

@@ -5,18 +5,22 @@
 //!
 //! | Field | Bytes | Added to the seed |
 //! |---|---|---|
-//! | Text | Its UTF-8 | 0 |
+//! | Text under 16 bytes | Its UTF-8, zeros up to 15 bytes, and its length | 0 |
+//! | Longer text | Its UTF-8 | 0 |
 //! | A whole number, however it is stored | Its low 64 bits, little-endian | 1 |
 //! | Anything else | Its encoding | 2 |
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Decoder, Encoder, Item, Malformed, Span};
+use crate::{Decoder, Encoder, Item, Malformed, bytes};
 
 /// Adds a text field to a hash.
 #[inline(always)]
 pub fn hash_text(text: &str, hash: u64) -> u64 {
-    xxh3_64_with_seed(text.as_bytes(), hash)
+    match bytes::short(text.as_bytes()) {
+        Some(short) => xxh3_64_with_seed(&(short | (text.len() as u128) << 120).to_le_bytes(), hash),
+        None => xxh3_64_with_seed(text.as_bytes(), hash),
+    }
 }
 
 /// Adds a whole number to a hash.
@@ -26,7 +30,7 @@ pub fn hash_integer(bits: u64, hash: u64) -> u64 {
 }
 
 /// Adds an encoded field to a hash.
-pub fn hash_encoded(value: Span<'_>, hash: u64) -> u64 {
+pub fn hash_encoded(value: &[u8], hash: u64) -> u64 {
     let other = |bytes: &[u8]| xxh3_64_with_seed(bytes, hash.wrapping_add(2));
     match Decoder::new(value).item() {
         Ok(Item::Text(text)) => hash_text(text, hash),
@@ -38,12 +42,12 @@ pub fn hash_encoded(value: Span<'_>, hash: u64) -> u64 {
             Encoder::fill(&mut bytes, |encoder| encode_float(number, encoder));
             other(&bytes)
         }
-        _ => other(value.bytes()),
+        _ => other(value),
     }
 }
 
 /// Adds one field of an encoded tuple to a hash.
-pub fn hash_field(values: Span<'_>, position: usize, hash: u64) -> u64 {
+pub fn hash_field(values: &[u8], position: usize, hash: u64) -> u64 {
     field(values, position).map_or(hash, |value| hash_encoded(value, hash))
 }
 
@@ -62,7 +66,7 @@ fn encode_float(number: f64, encoder: &mut Encoder<'_>) {
 
 /// One field of a tuple, still encoded.
 #[inline(always)]
-pub fn field(values: Span<'_>, position: usize) -> Result<Span<'_>, Malformed> {
+pub fn field(values: &[u8], position: usize) -> Result<&[u8], Malformed> {
     let mut decoder = Decoder::new(values);
     for _ in 0..position {
         decoder.value()?;
@@ -74,13 +78,16 @@ pub fn field(values: Span<'_>, position: usize) -> Result<Span<'_>, Malformed> {
 /// field is borrowed from the tuple.
 #[inline(always)]
 pub fn extract<'a>(
-    values: Span<'a>,
+    values: &'a [u8],
     positions: &[usize],
     scratch: &'a mut Vec<u8>,
-) -> Result<Span<'a>, Malformed> {
+) -> Result<&'a [u8], Malformed> {
+    if let ([0], [tag @ 0xa0..0xc0, ..]) = (positions, values) {
+        return values.get(..1 + usize::from(tag & 31)).ok_or(Malformed);
+    }
     if let &[position] = positions {
         let value = field(values, position)?;
-        if !matches!(value.bytes(), [0xca | 0xcb, ..]) {
+        if !matches!(value, [0xca | 0xcb, ..]) {
             return Ok(value);
         }
     }
@@ -88,19 +95,17 @@ pub fn extract<'a>(
 }
 
 fn gather<'a>(
-    values: Span<'_>,
+    values: &[u8],
     positions: &[usize],
     scratch: &'a mut Vec<u8>,
-) -> Result<Span<'a>, Malformed> {
+) -> Result<&'a [u8], Malformed> {
     scratch.clear();
     for &position in positions {
         let value = field(values, position)?;
         match Decoder::new(value).item()? {
             Item::Float(number) => Encoder::append(scratch, |it| encode_float(number, it)),
-            _ => scratch.extend_from_slice(value.bytes()),
+            _ => scratch.extend_from_slice(value),
         }
     }
-    let len = scratch.len();
-    scratch.extend_from_slice(&[0; 16]);
-    Span::new(scratch).take(len).ok_or(Malformed)
+    Ok(scratch)
 }

@@ -3,6 +3,7 @@
 
 mod arena;
 mod board;
+pub mod bytes;
 mod credit;
 mod decoder;
 mod doorbell;
@@ -11,7 +12,6 @@ mod fragments;
 pub mod key;
 mod memory;
 mod ring;
-mod span;
 
 pub use arena::{Arena, Layout, RingSlot};
 pub use board::{Board, Counts, Metric, Order};
@@ -22,7 +22,6 @@ pub use encoder::Encoder;
 pub use fragments::{Assembler, Fragment, MAX_TUPLE};
 pub use memory::Shared;
 pub use ring::{Frame, FrameKind, Reader, Writer};
-pub use span::Span;
 
 #[cfg(test)]
 mod tests;

@@ -8,10 +8,13 @@ pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 use std::{io, slice};
 
 pub use ardea_linux::futex;
-use ardea_linux::memory::{Mapping, page_size};
+use ardea_linux::memory::{Mapping, page_size, prefetch, prefetch_to_write};
 
 use crate::Board;
 use crate::ring::Header;
+
+/// How far ahead a ring's bytes are fetched. Another core's cache can be 200 ns away.
+const AHEAD: usize = 1024;
 
 /// A value in shared memory, which keeps that memory mapped.
 pub struct Shared<T> {
@@ -66,7 +69,8 @@ pub fn map_boards(file: BorrowedFd<'_>, count: usize) -> io::Result<Vec<Shared<B
 pub struct RingMemory {
     header: Shared<Header>,
     bytes: Shared<AtomicU64>,
-    capacity: usize,
+    /// One less than the capacity.
+    mask: usize,
 }
 
 impl RingMemory {
@@ -78,7 +82,7 @@ impl RingMemory {
         let mapping = Arc::new(Mapping::new(file, &parts)?);
         let start = mapping.start();
         let bytes = Shared { value: start.wrapping_add(page).cast(), mapping: mapping.clone() };
-        Ok(Self { header: Shared { value: start.cast(), mapping }, bytes, capacity })
+        Ok(Self { header: Shared { value: start.cast(), mapping }, bytes, mask: capacity - 1 })
     }
 
     #[inline(always)]
@@ -88,12 +92,26 @@ impl RingMemory {
 
     #[inline(always)]
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.mask + 1
     }
 
     #[inline(always)]
     fn at(&self, cursor: u64) -> *mut u8 {
-        self.bytes.value.cast::<u8>().cast_mut().wrapping_add(cursor as usize & (self.capacity - 1))
+        self.bytes.value.cast::<u8>().cast_mut().wrapping_add(cursor as usize & self.mask)
+    }
+
+    /// Starts taking the bytes ahead of a cursor out of the reader's cache.
+    #[inline(always)]
+    pub fn prefetch_to_write(&self, cursor: u64) {
+        prefetch_to_write(self.at(cursor).wrapping_add(AHEAD));
+        prefetch_to_write(self.at(cursor).wrapping_add(AHEAD + 64));
+    }
+
+    /// Starts fetching the bytes ahead of a cursor from the writer's cache.
+    #[inline(always)]
+    pub fn prefetch_to_read(&self, cursor: u64) {
+        prefetch(self.at(cursor).wrapping_add(2 * AHEAD));
+        prefetch(self.at(cursor).wrapping_add(2 * AHEAD + 64));
     }
 
     /// # Safety

@@ -16,7 +16,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::doorbell::{Doorbell, Reason};
 use crate::memory::{AtomicBool, AtomicU32, AtomicU64, RingMemory, Shared, fence};
-use crate::span::Span;
 
 /// Each frame starts with its length and its kind, in a little-endian word.
 const PREFIX: usize = 4;
@@ -58,8 +57,8 @@ fn distance(from: u64, to: u64) -> (usize, usize) {
 }
 
 #[inline(always)]
-fn after(cursor: u64, frame_len: usize) -> u64 {
-    cursor.wrapping_add((1 << 32) + frame_len as u64)
+fn after(cursor: u64, frames: usize, bytes: usize) -> u64 {
+    cursor.wrapping_add(((frames as u64) << 32) + bytes as u64)
 }
 
 /// What a frame holds.
@@ -79,14 +78,14 @@ pub struct Frame<'a> {
     /// What it holds.
     pub kind: FrameKind,
     /// What the writer wrote.
-    pub body: Span<'a>,
+    pub body: &'a [u8],
 }
 
 impl Frame<'_> {
     /// The bytes that it takes in the ring.
     #[inline(always)]
     pub fn size(&self) -> usize {
-        PREFIX + self.body.bytes().len()
+        PREFIX + self.body.len()
     }
 }
 
@@ -94,9 +93,8 @@ impl Frame<'_> {
 pub struct Writer {
     memory: RingMemory,
     cursor: u64,
-    /// What is left of the current batch.
-    frames_left: usize,
-    bytes_left: usize,
+    /// The cursor that the current batch may reach, in frames and in bytes.
+    limit: u64,
     announced: u64,
     open: bool,
     reader: Shared<Doorbell>,
@@ -108,7 +106,7 @@ impl Writer {
         let header = memory.header();
         let (cursor, announced) = (header.written.0.load(Acquire), header.announced.load(Relaxed));
         let open = header.open.load(Relaxed);
-        Self { memory, cursor, frames_left: 0, bytes_left: 0, announced, open, reader }
+        Self { memory, cursor, limit: cursor, announced, open, reader }
     }
 
     /// The longest body that a frame may have.
@@ -125,18 +123,19 @@ impl Writer {
         kind: FrameKind,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<u64, usize> {
-        // SAFETY: `bytes_left` never passes what the reader had released at the last `renew`.
-        let room = unsafe { self.memory.bytes_mut(self.cursor, self.bytes_left) };
+        let (cursor, (1.., bytes)) = (self.cursor, distance(self.cursor, self.limit)) else {
+            return Err(0);
+        };
+        self.memory.prefetch_to_write(cursor);
+        // SAFETY: `limit` never passes what the reader had released at the last `renew`.
+        let room = unsafe { self.memory.bytes_mut(cursor, bytes) };
         let Some((prefix, body)) = room.split_first_chunk_mut::<PREFIX>() else { return Err(0) };
         let len = fill(body);
         if len > body.len() {
             return Err(len);
         }
         *prefix = ((len as u32) << 2 | kind as u32).to_le_bytes();
-        let cursor = self.cursor;
-        self.cursor = after(cursor, PREFIX + len);
-        self.frames_left -= 1;
-        self.bytes_left = if self.frames_left == 0 { 0 } else { body.len() - len };
+        self.cursor = after(cursor, 1, PREFIX + len);
         self.memory.header().written.0.store(self.cursor, Release);
         Ok(cursor)
     }
@@ -159,8 +158,8 @@ impl Writer {
             self.flush();
             return false;
         }
-        self.frames_left = (window - frames).min(window.div_ceil(2));
-        self.bytes_left = free.min(capacity / 4);
+        let frames = (window - frames).min(window.div_ceil(2));
+        self.limit = after(self.cursor, frames, free.min(capacity / 4));
         self.announce();
         if !std::mem::replace(&mut self.open, true) {
             self.memory.header().open.store(true, Relaxed);
@@ -175,7 +174,7 @@ impl Writer {
         let fits = PREFIX + body.len() <= self.memory.capacity() - self.in_flight().1;
         self.memory.header().wants_credit.store(!fits, Relaxed);
         if fits {
-            (self.frames_left, self.bytes_left) = (1, PREFIX + body.len());
+            self.limit = after(self.cursor, 1, PREFIX + body.len());
             let _ = self.try_send(FrameKind::Marker, |room| {
                 room.copy_from_slice(body);
                 body.len()
@@ -188,7 +187,7 @@ impl Writer {
     /// Hands everything to the reader, and closes the batch.
     #[inline]
     pub fn flush(&mut self) {
-        self.bytes_left = 0;
+        self.limit = self.cursor;
         self.announce();
         if std::mem::take(&mut self.open) {
             self.memory.header().open.store(false, Release);
@@ -248,15 +247,26 @@ impl Reader {
     #[inline(always)]
     pub fn frame(&self, offset: usize) -> Option<Frame<'_>> {
         // SAFETY: the writer has published these bytes, and leaves them until `advance`.
-        let mut bytes = Span::new(unsafe { self.memory.bytes(self.cursor, self.visible) });
-        bytes.take(offset)?;
-        let prefix = u32::from_le_bytes(bytes.take_array()?);
+        let bytes = unsafe { self.memory.bytes(self.cursor, self.visible) };
+        let (prefix, rest) = bytes.get(offset..)?.split_first_chunk()?;
+        let prefix = u32::from_le_bytes(*prefix);
         let kind = match prefix & 3 {
             0 => FrameKind::Whole,
             1 => FrameKind::Fragment,
             _ => FrameKind::Marker,
         };
-        Some(Frame { kind, body: bytes.take((prefix >> 2) as usize)? })
+        Some(Frame { kind, body: rest.get(..(prefix >> 2) as usize)? })
+    }
+
+    /// The size of the frame `offset` bytes after the cursor, and the first eight bytes of its body.
+    /// If the body is shorter, they mean nothing.
+    #[inline(always)]
+    pub fn peek(&self, offset: usize) -> Option<(usize, u64)> {
+        // SAFETY: as in `frame`.
+        let bytes = unsafe { self.memory.bytes(self.cursor, self.visible) };
+        let (prefix, rest) = bytes.get(offset..offset + PREFIX + 8)?.split_first_chunk()?;
+        let size = PREFIX + (u32::from_le_bytes(*prefix) >> 2) as usize;
+        Some((size, u64::from_le_bytes(*rest.first_chunk()?)))
     }
 
     /// Where the next frame is. The writer got the same number when it sent it.
@@ -268,8 +278,9 @@ impl Reader {
     /// Finishes the next frame, whose [`size`](Frame::size) this is, and returns its credit.
     #[inline(always)]
     pub fn advance(&mut self, size: usize) {
+        self.memory.prefetch_to_read(self.cursor);
         self.visible = self.visible.checked_sub(size).expect("a frame that was read");
-        self.cursor = after(self.cursor, size);
+        self.cursor = after(self.cursor, 1, size);
         self.memory.header().read.0.store(self.cursor, Release);
     }
 

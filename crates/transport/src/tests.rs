@@ -116,17 +116,17 @@ proptest! {
         prop_assert_eq!(&bytes, &reference(std::slice::from_ref(&value)));
         let len = bytes.len();
         bytes.extend([0xff; 20]);
-        prop_assert_eq!(decode(&mut Decoder::new(Span::new(&bytes))), value);
-        prop_assert_eq!(Decoder::new(Span::new(&bytes)).value().unwrap().bytes().len(), len);
-        prop_assert!(Decoder::new(Span::new(&bytes[..len - 1])).value().is_err());
+        prop_assert_eq!(decode(&mut Decoder::new(&bytes)), value);
+        prop_assert_eq!(Decoder::new(&bytes).value().unwrap().len(), len);
+        prop_assert!(Decoder::new(&bytes[..len - 1]).value().is_err());
     }
 
     #[test]
     fn any_bytes_give_a_value_or_an_error(bytes in vec(any::<u8>(), 0..40)) {
-        if let Ok(value) = Decoder::new(Span::new(&bytes)).value() {
+        if let Ok(value) = Decoder::new(&bytes).value() {
             let mut rest = &bytes[..];
             prop_assert!(rmpv::decode::read_value(&mut rest).is_ok());
-            prop_assert_eq!(value.bytes().len(), bytes.len() - rest.len());
+            prop_assert_eq!(value.len(), bytes.len() - rest.len());
         }
     }
 
@@ -137,9 +137,9 @@ proptest! {
             bytes.insert(at % (bytes.len() + 1), byte);
         }
         let padded = [&bytes[..], &after].concat();
-        let span = Span::new(&padded).take(bytes.len()).unwrap();
+        let span = &padded.take(bytes.len()).unwrap();
         prop_assert_eq!(span.text(), str::from_utf8(&bytes).ok());
-        prop_assert_eq!(span.head(), Span::new(&bytes).head());
+        prop_assert_eq!(span.head(), &bytes.head());
     }
 
     #[test]
@@ -155,7 +155,7 @@ proptest! {
                 },
                 Step::Read { eager } if reader.poll(eager) => {
                     let frame = reader.frame(0).unwrap();
-                    let found = (reader.cursor(), frame.body.bytes().to_vec());
+                    let found = (reader.cursor(), frame.body.to_vec());
                     prop_assert_eq!(Some(found), queue.pop_front());
                     reader.advance(frame.size());
                 }
@@ -184,7 +184,7 @@ proptest! {
                 let mut body = Vec::new();
                 Encoder::append(&mut body, |encoder| fragment.encode(encoder));
                 assert!(body.len() <= 40);
-                assembler.add(&Fragment::decode(Span::new(&body)).unwrap())
+                assembler.add(&Fragment::decode(&body).unwrap())
             }).collect();
             prop_assert_eq!(&messages[..], std::slice::from_ref(&second));
         }
@@ -201,14 +201,14 @@ fn a_marker_needs_no_credit_and_stays_behind_the_data() {
     assert!(reader.poll(false));
     assert_eq!(reader.frame(16 * (sent - 1)).unwrap().kind, FrameKind::Whole);
     let marker = reader.frame(16 * sent).unwrap();
-    assert_eq!((marker.kind, marker.body.bytes()), (FrameKind::Marker, &b"end"[..]));
+    assert_eq!((marker.kind, marker.body), (FrameKind::Marker, &b"end"[..]));
 }
 
 /// The expected numbers come from the `xxhash` package for Python.
 #[test]
 fn key_hashes_are_fixed_for_ever() {
     let hash = |values: &[Value]| {
-        let add = |hash, value| key::hash_encoded(Span::new(&reference(&[value])), hash);
+        let add = |hash, value| key::hash_encoded(&reference(&[value]), hash);
         values.iter().cloned().fold(0, add)
     };
     assert_eq!(hash(&["heron".into()]), 0xd0b7_4474_7eff_e2ad);
@@ -221,9 +221,9 @@ fn key_hashes_are_fixed_for_ever() {
 fn equal_numbers_are_one_key() {
     let key = |value: Value| {
         let bytes = reference(&["skipped".into(), value]);
-        let values = Span::new(&bytes);
+        let values = &bytes;
         let hash = key::hash_encoded(key::field(values, 1).unwrap(), 0);
-        (hash, key::extract(values, &[1], &mut Vec::new()).unwrap().bytes().to_vec())
+        (hash, key::extract(values, &[1], &mut Vec::new()).unwrap().to_vec())
     };
     assert_eq!(key(Value::F64(3.0)), key(3.into()));
     assert_eq!(key(Value::F64(-0.0)), key(0.into()));

@@ -7,8 +7,6 @@ mod doorbell;
 mod memory;
 #[path = "../../src/ring.rs"]
 mod ring;
-#[path = "../../src/span.rs"]
-mod span;
 
 use doorbell::{Doorbell, Reason};
 use memory::{Ring, Shared};
