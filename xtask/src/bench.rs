@@ -82,6 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Wordcount => &[
                 ("word count: Ardea", Ardea, "wordcount"),
                 ("word count: Timely", Timely, "wordcount"),
+                ("word count: Timely, specialised", Timely, "specialised"),
                 ("word count: Flink", Flink, "wordcount"),
                 ("word count: Storm", Storm, "wordcount"),
                 ("word count: Ardea's spout alone", Ardea, "generator"),

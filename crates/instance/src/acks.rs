@@ -8,10 +8,13 @@ use std::hint::select_unpredictable;
 
 use ardea_transport::{FrameKind, Writer};
 
+use crate::inbox::{Inbox, Inlet};
 use crate::trees::spout_of;
 
 /// The bytes of an entry.
-pub const ENTRY: usize = 16;
+const ENTRY: usize = 16;
+/// Frames of acks are limited only by their ring.
+const WINDOW: u32 = 1 << 20;
 const FOLDED: usize = 256;
 
 struct Lane {
@@ -104,8 +107,26 @@ impl Acks {
     }
 }
 
-/// The roots and edges in a frame of acks.
-pub fn entries(body: &[u8]) -> impl Iterator<Item = (u64, u64)> {
-    let entries = body.as_chunks().0.iter().map(|&entry| u128::from_le_bytes(entry));
-    entries.map(|entry| (entry as u64, (entry >> 64) as u64))
+/// A spout's end. It empties its rings even while it is blocked in an emit, or the acks would pile
+/// up in the bolts.
+pub struct Returns {
+    pub inbox: Inbox,
+    /// Roots and edges that are yet to be applied.
+    pub arrived: Vec<(u64, u64)>,
+}
+
+impl Returns {
+    pub fn collect(&mut self) {
+        for Inlet { reader, .. } in &mut self.inbox.inlets {
+            if !reader.poll(true) {
+                continue;
+            }
+            while let Some(frame) = reader.frame(0) {
+                let entries = frame.body.as_chunks().0.iter().map(|&it| u128::from_le_bytes(it));
+                self.arrived.extend(entries.map(|entry| (entry as u64, (entry >> 64) as u64)));
+                reader.advance(frame.size());
+            }
+            reader.grant(WINDOW);
+        }
+    }
 }

@@ -18,7 +18,7 @@ use crate::tuple::Origin;
 use crate::wiring::Wiring;
 
 /// How many tuples ahead state is fetched: enough to cover a trip to main memory.
-const LOOKAHEAD: usize = 24;
+const LOOKAHEAD: usize = 48;
 /// The longest that a busy sink goes without a flush.
 const SINK_FLUSH: Duration = Duration::from_millis(100);
 /// How soon acks that found no room are tried again.
@@ -60,7 +60,7 @@ impl<B: Bolt> BoltLoop<B> {
         let tick = component.tick.and_then(|it| Some((it, Instant::now().checked_add(it)?)));
         let (pace, throughput) = (Pace::new(), Throughput::default());
         let mut this = Self { executor, pace, throughput, tick, flush, unflushed_since: None };
-        if let Err(error) = this.serve(&mut Inbox::new(&wiring)?, &origins) {
+        if let Err(error) = this.serve(&mut Inbox::new(&wiring, false)?, &origins) {
             return if error.is::<Stopped>() { this.settle().and(Err(error)) } else { Err(error) };
         }
         this.executor.for_each_state(B::finish)?;

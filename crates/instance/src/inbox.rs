@@ -31,8 +31,9 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(wiring: &Wiring) -> io::Result<Self> {
-        let wires = wiring.assignment.wires.iter();
+    /// The rings that bring it acks, or else those that bring it tuples.
+    pub fn new(wiring: &Wiring, acks: bool) -> io::Result<Self> {
+        let wires = wiring.assignment.wires.iter().filter(|it| (it.channel.lane == Lane::Acks) == acks);
         let inlets = wires.filter(|it| it.channel.to == wiring.assignment.instance).map(|&wire| {
             let reader = wiring.arena.reader(wire.slot)?;
             Ok(Inlet { reader, wire, assembler: Assembler::default() })

@@ -6,9 +6,10 @@ use anyhow::Result;
 use ardea_plan::{Guarantee, Lane};
 use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Order, Reason, Writer};
 
-use crate::acks::Acks;
+use crate::acks::{Acks, Returns};
 use crate::envelope::{END, Envelope, Roots, Shape, edge};
 use crate::grouping::Route;
+use crate::inbox::Inbox;
 use crate::tuple::{Emit, Origin};
 use crate::wiring::{Assignment, Wire, Wiring};
 use crate::{Fatal, Instance};
@@ -26,6 +27,7 @@ pub struct Outbox {
     pub instance: Instance,
     pub guarantee: Guarantee,
     pub acks: Acks,
+    pub returns: Returns,
     /// For each stream, its readers.
     pub routes: Vec<Vec<Route>>,
     outlets: Vec<Outlet>,
@@ -59,7 +61,8 @@ impl Outbox {
             }
         }
         let (instance, guarantee) = (Instance::new(wiring), plan.guarantee());
-        Ok(Self { instance, guarantee, acks, routes, outlets, chosen: Vec::new(), emitted: 0 })
+        let returns = Returns { inbox: Inbox::new(wiring, true)?, arrived: Vec::new() };
+        Ok(Self { instance, guarantee, acks, returns, routes, outlets, chosen: Vec::new(), emitted: 0 })
     }
 
     /// Sends a tuple to its stream's readers, and returns the XOR of the new edges.
@@ -192,7 +195,10 @@ impl Outbox {
         while !done {
             self.flush();
             let (board, writer) = (&self.instance.board, &mut self.outlets[outlet].writer);
-            board.doorbell.wait(Reason::CREDIT | Reason::CONTROL, None, || {
+            let wanted = Reason::CREDIT | Reason::CONTROL;
+            let is_acked = !self.returns.inbox.inlets.is_empty();
+            board.doorbell.wait(if is_acked { wanted | Reason::FULL } else { wanted }, None, || {
+                self.returns.collect();
                 done = attempt(writer);
                 done || board.has(Order::Stop)
             });

@@ -6,20 +6,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ardea_transport::Order;
 
-use crate::inbox::Inbox;
+use crate::acks::Returns;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::spout::Sending;
 use crate::trees::Trees;
 use crate::wiring::{Assignment, Wiring};
-use crate::{Failure, Next, Spout, SpoutContext, acks};
+use crate::{Failure, Next, Spout, SpoutContext};
 
 /// An idle spout's first wait, which doubles up to the second.
 const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
 /// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
 const SWEEPS: u32 = 4;
-/// Frames of acks are limited only by their ring.
-const ACK_WINDOW: u32 = 1 << 20;
 
 /// What a source does after each pass.
 pub type AfterPass<S> = fn(&mut S, &mut SpoutContext<S>) -> Result<()>;
@@ -65,20 +63,18 @@ impl<S: Spout> SpoutLoop<S> {
             idle: None,
         };
         this.spout.open(&mut this.context)?;
-        this.serve(&mut Inbox::new(&wiring)?, plan.settings.message_timeout)?;
+        this.serve(plan.settings.message_timeout)?;
         drop(this.spout);
         this.context.sending.outbox.end()
     }
 
-    fn serve(&mut self, inbox: &mut Inbox, timeout: Option<Duration>) -> Result<()> {
+    fn serve(&mut self, timeout: Option<Duration>) -> Result<()> {
         let next_sweep = || Instant::now().checked_add(timeout? / SWEEPS);
         let (board, mut sweep) = (self.context.board.clone(), next_sweep());
         loop {
             self.context.check_stop()?;
             let now = Instant::now();
-            if self.read_acks(inbox)? {
-                inbox.worked_at = now;
-            }
+            self.read_acks(now)?;
             if board.take(Order::FailPending) {
                 self.expire(0, Failure::InstanceLost)?;
             }
@@ -97,12 +93,13 @@ impl<S: Spout> SpoutLoop<S> {
                     continue;
                 }
             }
-            self.context.sending.outbox.flush();
-            let pending = self.context.sending.trees.len();
+            let (busy, Sending { outbox, trees, .. }) = (self.can_emit(), &mut self.context.sending);
+            outbox.flush();
+            let Returns { inbox, arrived } = &mut outbox.returns;
             match self.next {
-                Next::Done if pending == 0 => return Ok(()),
+                _ if busy || !arrived.is_empty() => {}
+                Next::Done if trees.len() == 0 => return Ok(()),
                 Next::At(due) => inbox.sleep(Some(sweep.map_or(due, |sweep| sweep.min(due)))),
-                _ if self.can_emit() => {}
                 _ => inbox.sleep(sweep),
             }
         }
@@ -133,31 +130,28 @@ impl<S: Spout> SpoutLoop<S> {
         Ok(())
     }
 
-    /// Applies the acks that have come, and says whether there were any.
-    fn read_acks(&mut self, inbox: &mut Inbox) -> Result<bool> {
-        let (mut any, mut acked) = (false, 0);
-        for reader in inbox.inlets.iter_mut().map(|inlet| &mut inlet.reader) {
-            if !reader.poll(true) {
-                continue;
-            }
-            while let Some(frame) = reader.frame(0) {
-                for (root, edges) in acks::entries(frame.body) {
-                    match self.context.sending.trees.apply(root, edges) {
-                        Some(id) if edges == 0 => self.fail(id, Failure::Failed)?,
-                        Some(id) => self.spout.ack(id).map(|()| acked += 1)?,
-                        None => {}
-                    }
-                }
-                reader.advance(frame.size());
-            }
-            reader.grant(ACK_WINDOW);
-            any = true;
+    /// Applies the acks that have come.
+    fn read_acks(&mut self, now: Instant) -> Result<()> {
+        let returns = &mut self.context.sending.outbox.returns;
+        returns.collect();
+        if returns.arrived.is_empty() {
+            return Ok(());
         }
+        returns.inbox.worked_at = now;
+        let (mut arrived, mut acked) = (std::mem::take(&mut returns.arrived), 0);
+        for (root, edges) in arrived.drain(..) {
+            match self.context.sending.trees.apply(root, edges) {
+                Some(id) if edges == 0 => self.fail(id, Failure::Failed)?,
+                Some(id) => self.spout.ack(id).map(|()| acked += 1)?,
+                None => {}
+            }
+        }
+        self.context.sending.outbox.returns.arrived = arrived;
         if acked > 0 {
             self.context.board.acked.fetch_add(acked, Relaxed);
             self.next = self.idle.map_or(self.next, |_| Next::More);
         }
-        Ok(any)
+        Ok(())
     }
 
     fn expire(&mut self, sweeps: u32, why: Failure) -> Result<()> {

@@ -22,6 +22,8 @@ impl Reason {
     pub const CREDIT: Self = Self(4);
     /// Another thread has left an order or a reply.
     pub const CONTROL: Self = Self(8);
+    /// A writer has run out of credit.
+    pub const FULL: Self = Self(16);
 }
 
 impl BitOr for Reason {

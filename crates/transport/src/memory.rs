@@ -100,18 +100,16 @@ impl RingMemory {
         self.bytes.value.cast::<u8>().cast_mut().wrapping_add(cursor as usize & self.mask)
     }
 
-    /// Starts taking the bytes ahead of a cursor out of the reader's cache.
+    /// Starts taking `len` bytes some way ahead of a cursor out of the reader's cache.
     #[inline(always)]
-    pub fn prefetch_to_write(&self, cursor: u64) {
-        prefetch_to_write(self.at(cursor).wrapping_add(AHEAD));
-        prefetch_to_write(self.at(cursor).wrapping_add(AHEAD + 64));
+    pub fn prefetch_to_write(&self, cursor: u64, len: usize) {
+        each_line(self.at(cursor).wrapping_add(AHEAD), len, prefetch_to_write);
     }
 
-    /// Starts fetching the bytes ahead of a cursor from the writer's cache.
+    /// Starts fetching `len` bytes some way ahead of a cursor from the writer's cache.
     #[inline(always)]
-    pub fn prefetch_to_read(&self, cursor: u64) {
-        prefetch(self.at(cursor).wrapping_add(2 * AHEAD));
-        prefetch(self.at(cursor).wrapping_add(2 * AHEAD + 64));
+    pub fn prefetch_to_read(&self, cursor: u64, len: usize) {
+        each_line(self.at(cursor).wrapping_add(2 * AHEAD), len, prefetch);
     }
 
     /// # Safety
@@ -128,5 +126,15 @@ impl RingMemory {
     pub unsafe fn bytes_mut(&mut self, cursor: u64, len: usize) -> &mut [u8] {
         // SAFETY: as in `bytes`.
         unsafe { slice::from_raw_parts_mut(self.at(cursor), len) }
+    }
+}
+
+/// Visits a short frame's cache line, or a longer one's first three. The processor finds the rest.
+#[inline(always)]
+fn each_line(start: *const u8, len: usize, visit: impl Fn(*const u8)) {
+    visit(start);
+    if len > 48 {
+        visit(start.wrapping_add(64));
+        visit(start.wrapping_add(128));
     }
 }

@@ -126,7 +126,6 @@ impl Writer {
         let (cursor, (1.., bytes)) = (self.cursor, distance(self.cursor, self.limit)) else {
             return Err(0);
         };
-        self.memory.prefetch_to_write(cursor);
         // SAFETY: `limit` never passes what the reader had released at the last `renew`.
         let room = unsafe { self.memory.bytes_mut(cursor, bytes) };
         let Some((prefix, body)) = room.split_first_chunk_mut::<PREFIX>() else { return Err(0) };
@@ -135,6 +134,7 @@ impl Writer {
             return Err(len);
         }
         *prefix = ((len as u32) << 2 | kind as u32).to_le_bytes();
+        self.memory.prefetch_to_write(cursor, len);
         self.cursor = after(cursor, 1, PREFIX + len);
         self.memory.header().written.0.store(self.cursor, Release);
         Ok(cursor)
@@ -156,6 +156,7 @@ impl Writer {
         }
         if !granted {
             self.flush();
+            self.reader.ring(Reason::FULL);
             return false;
         }
         let frames = (window - frames).min(window.div_ceil(2));
@@ -278,7 +279,7 @@ impl Reader {
     /// Finishes the next frame, whose [`size`](Frame::size) this is, and returns its credit.
     #[inline(always)]
     pub fn advance(&mut self, size: usize) {
-        self.memory.prefetch_to_read(self.cursor);
+        self.memory.prefetch_to_read(self.cursor, size);
         self.visible = self.visible.checked_sub(size).expect("a frame that was read");
         self.cursor = after(self.cursor, 1, size);
         self.memory.header().read.0.store(self.cursor, Release);

@@ -57,9 +57,9 @@ impl RingMemory {
         CAPACITY
     }
 
-    pub fn prefetch_to_write(&self, _: u64) {}
+    pub fn prefetch_to_write(&self, _: u64, _: usize) {}
 
-    pub fn prefetch_to_read(&self, _: u64) {}
+    pub fn prefetch_to_read(&self, _: u64, _: usize) {}
 
     pub unsafe fn bytes(&self, cursor: u64, len: usize) -> &[u8] {
         // SAFETY: loom fails the test if this races.
