@@ -4,6 +4,7 @@
 //! tree tend to arrive together, so each run of them is folded into one entry. A bolt never waits
 //! for a spout, which may be waiting for it: what a ring can't take stays here.
 
+use std::collections::VecDeque;
 use std::hint::select_unpredictable;
 
 use ardea_transport::{FrameKind, Writer};
@@ -19,7 +20,7 @@ const FOLDED: usize = 256;
 
 struct Lane {
     writer: Writer,
-    backlog: Vec<[u8; ENTRY]>,
+    backlog: VecDeque<[u8; ENTRY]>,
 }
 
 pub struct Acks {
@@ -42,7 +43,7 @@ impl Default for Acks {
 impl Acks {
     pub fn connect(&mut self, spout: usize, writer: Writer) {
         self.lanes.resize_with(self.lanes.len().max(spout + 1), || None);
-        self.lanes[spout] = Some(Lane { writer, backlog: Vec::new() });
+        self.lanes[spout] = Some(Lane { writer, backlog: VecDeque::new() });
     }
 
     /// Toggles edges in a tree. No processor can guess where a run ends, so this has no branch on it.
@@ -73,7 +74,7 @@ impl Acks {
     #[inline]
     fn queue(&mut self, root: u64, edges: u64) {
         let lane = self.lanes[spout_of(root)].as_mut().expect("a lane to each spout upstream");
-        lane.backlog.push((u128::from(root) | u128::from(edges) << 64).to_le_bytes());
+        lane.backlog.push_back((u128::from(root) | u128::from(edges) << 64).to_le_bytes());
     }
 
     /// Sends as much as the rings take.
@@ -85,7 +86,8 @@ impl Acks {
         self.sort();
         for Lane { writer, backlog } in self.lanes.iter_mut().flatten() {
             let mut sent = 0;
-            for entries in backlog.chunks(writer.max_body() / ENTRY) {
+            let (parts, most) = (<[_; 2]>::from(backlog.as_slices()), writer.max_body() / ENTRY);
+            for entries in parts.into_iter().flat_map(|part| part.chunks(most)) {
                 let bytes = entries.as_flattened();
                 if !writer.renew(bytes.len()) {
                     break;

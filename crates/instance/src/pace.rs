@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 /// The longest that an instance stays with one input.
 const PASS: Duration = Duration::from_millis(2);
+/// The most calls in a pass, so that their acks fit in a ring.
+const MAX_CALLS: u32 = 8192;
 /// A call this long dwarfs a flush, so each is followed by one.
 const SLOW: Duration = Duration::from_micros(200);
 const MAX_STRIDE: u32 = 64;
@@ -13,6 +15,7 @@ pub struct Pace {
     /// The calls between two looks at the clock.
     stride: u32,
     left: u32,
+    calls: u32,
     slow: bool,
     started: Instant,
     checked: Instant,
@@ -21,13 +24,13 @@ pub struct Pace {
 impl Pace {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { stride: 1, left: 1, slow: false, started: now, checked: now }
+        Self { stride: 1, left: 1, calls: 0, slow: false, started: now, checked: now }
     }
 
     /// Starts a pass, and returns the time.
     pub fn begin(&mut self) -> Instant {
         let now = Instant::now();
-        (self.started, self.checked, self.left) = (now, now, self.stride);
+        (self.started, self.checked, self.left, self.calls) = (now, now, self.stride, 0);
         now
     }
 
@@ -41,6 +44,7 @@ impl Pace {
     fn check(&mut self) -> bool {
         let now = Instant::now();
         let took = now - std::mem::replace(&mut self.checked, now);
+        self.calls += self.stride;
         self.slow = took > SLOW && self.stride == 1;
         self.stride = match took {
             _ if took > SLOW => 1,
@@ -48,7 +52,7 @@ impl Pace {
             _ => self.stride,
         };
         self.left = self.stride;
-        self.slow || now - self.started > PASS
+        self.slow || now - self.started > PASS || self.calls >= MAX_CALLS
     }
 
     /// Whether single calls take long.

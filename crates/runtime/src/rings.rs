@@ -21,8 +21,7 @@ pub fn lay_out(plan: &LogicalPlan) -> io::Result<(Arena, Vec<Wire>)> {
     let mut layout = Layout::new(plan.instances().count());
     let wire = |channel: Channel| {
         let fan = sides(channel).map(|side| fans[&side]).into_iter().fold(1, usize::max);
-        let share = BUDGET / fan / if channel.lane == Lane::Acks { 4 } else { 1 };
-        let capacity = 1 << share.clamp(MIN_RING, MAX_RING).ilog2();
+        let capacity = 1 << (BUDGET / fan).clamp(MIN_RING, MAX_RING).ilog2();
         let slot = layout.ring(capacity, plan.ordinal(channel.from), plan.ordinal(channel.to));
         Wire { channel, slot, local: true }
     };
