@@ -60,13 +60,16 @@ impl Bolt for Split {
         let text = <Option<&str>>::decode(&mut Decoder::new(encoded)).map_err(|error| {
             Fatal::error(format!("can't split `{}`: {error}", record.fields()[field]))
         })?;
-        let mut emit = |text| context.emit(Piece { values, field, before, text, after });
-        match (text, &self.on) {
-            (None, _) => Ok(()),
-            (Some(text), None) => words(text).try_for_each(emit),
-            (Some(text), Some(on)) => {
-                text.split(on).filter(|it| !it.is_empty()).try_for_each(&mut emit)
+        let (text, piece) = (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });
+        match &self.on {
+            None => {
+                // A loop, since the compiler would keep a closure this large out of line.
+                for word in words(text) {
+                    context.emit(piece(word))?;
+                }
+                Ok(())
             }
+            Some(on) => text.split(on).filter(|it| !it.is_empty()).try_for_each(|it| context.emit(piece(it))),
         }
     }
 }

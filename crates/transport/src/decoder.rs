@@ -117,8 +117,9 @@ impl<'a> Decoder<'a> {
     /// Passes one whole value, however nested, and returns its bytes.
     #[inline(always)]
     pub fn value(&mut self) -> Result<&'a [u8], Malformed> {
-        let len = match self.0.first() {
-            Some(&tag @ 0xa0..0xc0) => 1 + usize::from(tag & 31),
+        let len = match *self.0 {
+            [tag @ 0xa0..0xc0, ..] => 1 + usize::from(tag & 31),
+            [0xd9, len, ..] => 2 + usize::from(len),
             _ => self.measure()?,
         };
         self.0.split_off(..len).ok_or(Malformed)
