@@ -99,12 +99,17 @@ pub fn run(options: &Options) -> Result<()> {
             ],
             Workload::Footprint => &[],
         };
-        let programs = Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
+        let programs =
+            Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
         programs.iter().try_for_each(|(_, engine, _)| engine.build())?;
         match workload {
-            Workload::Wordcount | Workload::Acked => wordcount(&programs, &corpus, options, &mut results)?,
+            Workload::Wordcount | Workload::Acked => {
+                wordcount(&programs, &corpus, options, &mut results)?
+            }
             Workload::Latency => latency(&programs, options, &mut results)?,
-            Workload::Footprint => (0..options.runs).try_for_each(|_| footprint(&corpus, &mut results))?,
+            Workload::Footprint => {
+                (0..options.runs).try_for_each(|_| footprint(&corpus, &mut results))?
+            }
         }
     }
     results.print(options.json);
@@ -114,12 +119,20 @@ pub fn run(options: &Options) -> Result<()> {
 /// Its name in the table, its engine, and its workload or profile.
 type Program = (&'static str, Engine, &'static str);
 
-fn wordcount(programs: &[Program], corpus: &Corpus, options: &Options, results: &mut Results) -> Result<()> {
+fn wordcount(
+    programs: &[Program],
+    corpus: &Corpus,
+    options: &Options,
+    results: &mut Results,
+) -> Result<()> {
     let run = |&(name, engine, workload): &Program, lines: usize| -> Result<Run> {
         let run = measure(&mut engine.wordcount(workload, &corpus.path, lines))?;
         if workload != "generator" {
             let (distinct, words) = (run.number("distinct")?, run.number("words")?);
-            let (found, right) = (Digest { distinct, words, checksum: run.number("checksum")? }, corpus.digest(lines));
+            let (found, right) = (
+                Digest { distinct, words, checksum: run.number("checksum")? },
+                corpus.digest(lines),
+            );
             ensure!(found == right, "{name} gave {found:?}, and the answer is {right:?}");
         }
         Ok(run)
@@ -127,7 +140,8 @@ fn wordcount(programs: &[Program], corpus: &Corpus, options: &Options, results: 
     // A short run finds how many lines keep each program busy for long enough.
     let calibrate = |program: &Program| {
         let lines = if matches!(program.1, Flink | Storm) { 2_000_000 } else { 40_000_000 };
-        Ok((lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.2) as usize)
+        Ok((lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.2)
+            as usize)
     };
     let lengths = programs.iter().map(calibrate).collect::<Result<Vec<_>>>()?;
     for (program, lines) in (0..options.runs).flat_map(|_| programs.iter().zip(&lengths)) {
@@ -173,10 +187,13 @@ fn footprint(corpus: &Corpus, results: &mut Results) -> Result<()> {
     let cpu = || family.iter().copied().map(measure::cpu_seconds).sum::<f64>();
     let before = cpu();
     std::thread::sleep(WATCHED);
-    let (used, sizes) = (cpu() - before, Vec::from_iter(family.iter().copied().map(measure::megabytes)));
+    let (used, sizes) =
+        (cpu() - before, Vec::from_iter(family.iter().copied().map(measure::megabytes)));
     job.kill()?;
     job.wait()?;
-    let [master, stream_manager, instances @ ..] = &sizes[..] else { anyhow::bail!("no instances") };
+    let [master, stream_manager, instances @ ..] = &sizes[..] else {
+        anyhow::bail!("no instances")
+    };
     let values = [
         ("MB, master", *master),
         ("MB, stream manager", *stream_manager),
@@ -184,6 +201,9 @@ fn footprint(corpus: &Corpus, results: &mut Results) -> Result<()> {
         ("% of a core in all", used / WATCHED.as_secs_f64() * 100.0),
     ];
     results.add("footprint: idle", &values);
-    results.add("footprint: YAML word count", &[("ms, three lines", small.seconds * 1e3), ("ms, the corpus", whole.seconds * 1e3)]);
+    results.add(
+        "footprint: YAML word count",
+        &[("ms, three lines", small.seconds * 1e3), ("ms, the corpus", whole.seconds * 1e3)],
+    );
     Ok(())
 }

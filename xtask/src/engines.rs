@@ -31,7 +31,10 @@ impl Engine {
     pub fn wordcount(self, workload: &str, corpus: &Path, lines: usize) -> Command {
         let mut command = match self {
             Self::Ardea => {
-                return ardea(workload, &[format!("corpus={}", corpus.display()), format!("lines={lines}")]);
+                return ardea(
+                    workload,
+                    &[format!("corpus={}", corpus.display()), format!("lines={lines}")],
+                );
             }
             Self::Timely => Command::new(target().join("release/timely-peer")),
             Self::Flink => command(FLINK),
@@ -68,6 +71,8 @@ pub fn ardea(workload: &str, values: &[String]) -> Command {
 /// Storm's daemons listen on every address, so they get a network of their own.
 fn storm() -> Command {
     let mut command = command("unshare --map-root-user --net sh -c");
-    command.arg(r#"ip link set lo up && exec java -jar bench/jvm/storm/target/storm.jar "$@""#).arg("sh");
+    command
+        .arg(r#"ip link set lo up && exec java -jar bench/jvm/storm/target/storm.jar "$@""#)
+        .arg("sh");
     command
 }

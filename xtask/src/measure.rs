@@ -38,7 +38,8 @@ pub fn measure(command: &mut Command) -> Result<Run> {
         peak
     });
     let output = child.wait_with_output()?;
-    let (seconds, cpu_seconds) = (started.elapsed().as_secs_f64(), children_cpu_seconds()? - cpu_before);
+    let (seconds, cpu_seconds) =
+        (started.elapsed().as_secs_f64(), children_cpu_seconds()? - cpu_before);
     drop(running);
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     let last = output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();

@@ -46,7 +46,10 @@ impl Spout for Pings {
         if tuples == u64::from(rate * seconds) {
             let at = |quantile| self.nanoseconds.value_at_quantile(quantile) as f64 / 1000.0;
             let (p50, p99, max) = (at(0.5), at(0.99), at(1.0));
-            println!("{}", serde_json::json!({"tuples": tuples, "p50_us": p50, "p99_us": p99, "max_us": max}));
+            println!(
+                "{}",
+                serde_json::json!({"tuples": tuples, "p50_us": p50, "p99_us": p99, "max_us": max})
+            );
         }
         Ok(())
     }

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use ardea::{
-    Bolt, Context, Handle, Instance, Line, Next, Result, Spout, SpoutContext, Stdout, Topology, Tuple,
+    Bolt, Context, Handle, Instance, Line, Next, Result, Spout, SpoutContext, Stdout, Topology,
+    Tuple,
 };
 use compact_str::CompactString;
 use hashbrown::HashMap;
@@ -150,7 +151,8 @@ impl Bolt for Digest {
 
 pub fn lines(topology: &mut Topology) -> Result<Handle<Line<'static>>> {
     let config: Config = topology.config()?;
-    let build = move || Lines { config: config.clone(), text: String::new(), ranges: Vec::new(), next: 0 };
+    let build =
+        move || Lines { config: config.clone(), text: String::new(), ranges: Vec::new(), next: 0 };
     Ok(topology.spout("lines", build))
 }
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context as _, Result};
-use ardea_transport::{Decoder};
+use ardea_transport::Decoder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -143,13 +143,7 @@ impl<B: Bolt> BoltLoop<B> {
     }
 
     #[inline(always)]
-    fn execute(
-        &mut self,
-        origin: &Origin,
-        mut body: &[u8],
-        salt: u64,
-        cursor: u64,
-    ) -> Result<()> {
+    fn execute(&mut self, origin: &Origin, mut body: &[u8], salt: u64, cursor: u64) -> Result<()> {
         let envelope = self.executor.shape().read(&mut body)?;
         self.executor.execute(origin, envelope, body, || edge(salt, cursor))
     }

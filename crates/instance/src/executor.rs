@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ardea_state::Table;
-use ardea_transport::{key};
+use ardea_transport::key;
 
 use crate::bolt::has_state;
 use crate::envelope::{Envelope, Roots, Shape};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ardea_plan::{Grouping as Planned, Input, LogicalPlan, key_owner};
-use ardea_transport::{key};
+use ardea_transport::key;
 
 use crate::envelope::Shape;
 use crate::tuple::{Emit, Encoded, Origin, Tuple};
@@ -170,11 +170,7 @@ impl Route {
             (Rule::All, _) => chosen.extend(0..instances),
             (Rule::Custom { chooser, origin, scratch }, _) => {
                 scratch.set(tuple);
-                chooser.0(
-                    Record { origin, values: &scratch.values },
-                    instances,
-                    chosen,
-                )?;
+                chooser.0(Record { origin, values: &scratch.values }, instances, chosen)?;
             }
             (Rule::Field(_) | Rule::Turns { .. }, _) => {
                 let (index, hash) = self.pick(tuple).expect("a common rule");

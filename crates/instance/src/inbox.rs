@@ -33,7 +33,8 @@ pub struct Inbox {
 impl Inbox {
     /// The rings that bring it acks, or else those that bring it tuples.
     pub fn new(wiring: &Wiring, acks: bool) -> io::Result<Self> {
-        let wires = wiring.assignment.wires.iter().filter(|it| (it.channel.lane == Lane::Acks) == acks);
+        let wires =
+            wiring.assignment.wires.iter().filter(|it| (it.channel.lane == Lane::Acks) == acks);
         let inlets = wires.filter(|it| it.channel.to == wiring.assignment.instance).map(|&wire| {
             let reader = wiring.arena.reader(wire.slot)?;
             Ok(Inlet { reader, wire, assembler: Assembler::default() })
@@ -85,10 +86,9 @@ pub fn take_tuple_in_hand(plan: &LogicalPlan, arena: &Arena, wire: Wire) -> Opti
     let component = &plan.components[wire.channel.to.component];
     let origin = &Origin::of_input(plan, &component.inputs[position]);
     let start = match frame.kind {
-        FrameKind::Fragment => Fragment::decode(frame.body)
-            .ok()
-            .filter(|it| it.offset == 0)
-            .map(|it| it.bytes),
+        FrameKind::Fragment => {
+            Fragment::decode(frame.body).ok().filter(|it| it.offset == 0).map(|it| it.bytes)
+        }
         _ => Some(frame.body),
     };
     let description = start.and_then(|mut values| {

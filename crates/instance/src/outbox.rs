@@ -62,7 +62,16 @@ impl Outbox {
         }
         let (instance, guarantee) = (Instance::new(wiring), plan.guarantee());
         let returns = Returns { inbox: Inbox::new(wiring, true)?, arrived: Vec::new() };
-        Ok(Self { instance, guarantee, acks, returns, routes, outlets, chosen: Vec::new(), emitted: 0 })
+        Ok(Self {
+            instance,
+            guarantee,
+            acks,
+            returns,
+            routes,
+            outlets,
+            chosen: Vec::new(),
+            emitted: 0,
+        })
     }
 
     /// Sends a tuple to its stream's readers, and returns the XOR of the new edges.
@@ -197,11 +206,15 @@ impl Outbox {
             let (board, writer) = (&self.instance.board, &mut self.outlets[outlet].writer);
             let wanted = Reason::CREDIT | Reason::CONTROL;
             let is_acked = !self.returns.inbox.inlets.is_empty();
-            board.doorbell.wait(if is_acked { wanted | Reason::FULL } else { wanted }, None, || {
-                self.returns.collect();
-                done = attempt(writer);
-                done || board.has(Order::Stop)
-            });
+            board.doorbell.wait(
+                if is_acked { wanted | Reason::FULL } else { wanted },
+                None,
+                || {
+                    self.returns.collect();
+                    done = attempt(writer);
+                    done || board.has(Order::Stop)
+                },
+            );
             done = done || attempt(writer);
             self.instance.check_stop()?;
         }

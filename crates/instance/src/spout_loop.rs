@@ -93,7 +93,8 @@ impl<S: Spout> SpoutLoop<S> {
                     continue;
                 }
             }
-            let (busy, Sending { outbox, trees, .. }) = (self.can_emit(), &mut self.context.sending);
+            let (busy, Sending { outbox, trees, .. }) =
+                (self.can_emit(), &mut self.context.sending);
             outbox.flush();
             let Returns { inbox, arrived } = &mut outbox.returns;
             match self.next {

@@ -160,13 +160,18 @@ pub fn stdout_is_closed() -> bool {
     rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
-/// Writes to stdout while no other instance does, since a pipe interleaves long writes.
-pub fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+/// Writes lines to stdout while no other instance does. A pipe takes a write of up to 4,096 bytes
+/// whole or not at all, so a kill leaves no half of a line unless it is longer than that.
+pub fn write_stdout(mut lines: &[u8]) -> io::Result<()> {
     use rustix::fs::{FlockOperation, fcntl_lock};
     let mut stdout = io::stdout().lock();
     // A target that can't be locked is still written to.
     let _ = retry_on_intr(|| fcntl_lock(&stdout, FlockOperation::LockExclusive));
-    let written = io::Write::write_all(&mut stdout, bytes);
+    let mut parts = std::iter::from_fn(|| {
+        let last_feed = lines.get(..4096).and_then(|it| it.iter().rposition(|&byte| byte == b'\n'));
+        lines.split_off(..last_feed.map_or(lines.len(), |at| at + 1)).filter(|it| !it.is_empty())
+    });
+    let written = parts.try_for_each(|part| io::Write::write_all(&mut stdout, part));
     let _ = fcntl_lock(&stdout, FlockOperation::Unlock);
     written
 }

@@ -120,12 +120,26 @@ impl Source for File {
         position: &mut Option<u64>,
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
+        let (text, next) = self.read_text(section, position)?;
+        lines(text).try_for_each(|line| context.emit(Line { line }))?;
+        context.advance(text.len() as u64);
+        Ok(next)
+    }
+}
+
+impl File {
+    /// The next block of a section's whole lines.
+    pub(crate) fn read_text(
+        &mut self,
+        section: &Section,
+        position: &mut Option<u64>,
+    ) -> Result<(&str, Next)> {
         let unreadable = || format!("can't read `{}`", section.path().display());
         let mut file = fs::File::open(&section.path).with_context(unreadable)?;
         let end = if section.last { u64::MAX } else { section.start + section.size };
         let offset = position.map_or_else(|| first_line(&mut file, section.start, end), Ok)?;
         if position.is_none() && offset >= end {
-            return Ok(Next::Done);
+            return Ok(("", Next::Done));
         }
         let mut done = self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => {
@@ -144,10 +158,8 @@ impl Source for File {
             bad_line(section, offset + error.valid_up_to() as u64, advice)
         })?;
         let text = text.strip_prefix('\u{feff}').filter(|_| offset == 0).unwrap_or(text);
-        lines(text).try_for_each(|line| context.emit(Line { line }))?;
-        context.advance(self.block.len() as u64);
         *position = Some(offset + self.block.len() as u64);
-        Ok(if done { Next::Done } else { Next::More })
+        Ok((text, if done { Next::Done } else { Next::More }))
     }
 }
 
@@ -159,7 +171,7 @@ fn first_line(file: &mut fs::File, start: u64, end: u64) -> io::Result<u64> {
     Ok(before + section.skip_until(b'\n')? as u64)
 }
 
-fn lines(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
     let (mut endings, mut start) = (memchr2_iter(b'\n', b'\r', text.as_bytes()), 0);
     iter::from_fn(move || {
         let end = endings.find(|&at| at >= start).unwrap_or(text.len());

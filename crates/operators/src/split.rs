@@ -55,12 +55,12 @@ impl Bolt for Split {
         let (values, field) = (record.values(), self.field);
         let encoded = key::field(values, field)?;
         let start = encoded.as_ptr().addr() - values.as_ptr().addr();
-        let (before, after) =
-            (&values[..start], &values[start + encoded.len()..]);
+        let (before, after) = (&values[..start], &values[start + encoded.len()..]);
         let text = <Option<&str>>::decode(&mut Decoder::new(encoded)).map_err(|error| {
             Fatal::error(format!("can't split `{}`: {error}", record.fields()[field]))
         })?;
-        let (text, piece) = (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });
+        let (text, piece) =
+            (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });
         match &self.on {
             None => {
                 // A loop, since the compiler would keep a closure this large out of line.
@@ -69,7 +69,10 @@ impl Bolt for Split {
                 }
                 Ok(())
             }
-            Some(on) => text.split(on).filter(|it| !it.is_empty()).try_for_each(|it| context.emit(piece(it))),
+            Some(on) => text
+                .split(on)
+                .filter(|it| !it.is_empty())
+                .try_for_each(|it| context.emit(piece(it))),
         }
     }
 }

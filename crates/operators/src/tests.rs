@@ -1,1 +1,47 @@
+use ardea::{Next, Source};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use crate::file::lines;
+use crate::{File, words};
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn words_are_those_of_split_whitespace(
+        pieces in vec(prop_oneof![
+            4 => "[a-z]{1,12}", 4 => "[ \t-\r]", 1 => "\\s{1,3}", 1 => ".{1,5}", 1 => " {60,70}",
+            1 => "x{60,70}", 1 => "[\u{0}-\u{21}\u{80}-\u{a1}\u{2000}-\u{2060}\u{3000}-\u{3002}]",
+        ], 0..40),
+    ) {
+        let text = pieces.concat();
+        for (start, _) in text.char_indices().take(70) {
+            let text = &text[start..];
+            prop_assert_eq!(Vec::from_iter(words(text)), Vec::from_iter(text.split_whitespace()));
+        }
+    }
+
+    #[test]
+    fn each_line_has_one_owner_wherever_a_file_is_cut(
+        rows in vec((prop_oneof![9 => "[a-zé]{0,20}", 1 => "x{65530,65540}"], "\n|\r\n|\r"), 0..12),
+        last in "[a-z]{0,3}", mark in "\u{feff}?", sections in 1..40u64,
+    ) {
+        let text: String = rows.iter().flat_map(|(row, ending)| [row.as_str(), ending]).chain([last.as_str()]).collect();
+        let saved = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&saved, mark + &text).unwrap();
+        let (mut file, mut found) = (File::lines(saved.path()), Vec::new());
+        file.section = text.len() as u64 / sections + 1;
+        for section in file.partitions().unwrap() {
+            let (mut position, mut next) = (None, Next::More);
+            while next == Next::More {
+                let text;
+                (text, next) = file.read_text(&section, &mut position).unwrap();
+                found.extend(lines(text).map(str::to_owned));
+            }
+        }
+        let expected = text.replace("\r\n", "\n").replace('\r', "\n");
+        prop_assert_eq!(found, Vec::from_iter(expected.lines()));
+    }
+}

@@ -41,7 +41,8 @@ impl<'a> Iterator for Words<'a> {
             };
             self.next_block += if left < 64 { left } else { last_end as usize };
         }
-        let [start, end] = [self.starts, self.ends].map(|it| self.block + it.trailing_zeros() as usize);
+        let [start, end] =
+            [self.starts, self.ends].map(|it| self.block + it.trailing_zeros() as usize);
         self.starts &= self.starts.wrapping_sub(1);
         self.ends &= self.ends - 1;
         // SAFETY: each lies where white space meets another character or an end of the text, and a
@@ -74,7 +75,8 @@ fn spaces(text: &str, offset: usize) -> u64 {
         let at = (offset + start).min(bytes.len() - 16);
         let chunk = u8x16::from_array(*bytes[at..].first_chunk().expect("16 bytes"));
         let control = chunk - u8x16::splat(b'\t');
-        let white = control.min(u8x16::splat(b'\r' - b'\t')).simd_eq(control) | chunk.simd_eq(u8x16::splat(b' '));
+        let white = control.min(u8x16::splat(b'\r' - b'\t')).simd_eq(control)
+            | chunk.simd_eq(u8x16::splat(b' '));
         spaces |= u64::from(white.to_bitmask()).wrapping_shr((offset + start - at) as u32) << start;
         high |= chunk;
     }

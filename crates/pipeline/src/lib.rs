@@ -9,6 +9,3 @@ mod variables;
 
 pub use builtin::run;
 pub use topology::load;
-
-#[cfg(test)]
-mod tests;

@@ -135,9 +135,9 @@ impl<V: Default> Table<V> {
     fn find(&self, hash: NonZeroU64, key: &[u8]) -> usize {
         match Key::short(key) {
             Some(short) => self.probe(hash, |slot| slot.key == short),
-            None => self.probe(hash, |slot| {
-                slot.hash == hash && slot.key.bytes(&self.long_keys) == key
-            }),
+            None => {
+                self.probe(hash, |slot| slot.hash == hash && slot.key.bytes(&self.long_keys) == key)
+            }
         }
     }
 
@@ -241,7 +241,9 @@ impl<V: Default> Table<V> {
         mut visit: impl FnMut(&[u8], &mut V) -> Result<bool, E>,
     ) -> Result<(), E> {
         // Nothing moves back across an empty slot, so a walk from one meets no key twice.
-        let start = (0..self.slots.len()).find(|&index| self.slots[index].is_none()).expect("an empty slot");
+        let start = (0..self.slots.len())
+            .find(|&index| self.slots[index].is_none())
+            .expect("an empty slot");
         let mut index = self.next(start);
         while index != start {
             let keep = match &mut self.slots[index] {

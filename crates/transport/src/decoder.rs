@@ -4,7 +4,6 @@ use std::fmt;
 
 use crate::bytes;
 
-
 /// One step through encoded values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Item<'a> {

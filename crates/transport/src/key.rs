@@ -18,7 +18,9 @@ use crate::{Decoder, Encoder, Item, Malformed, bytes};
 #[inline(always)]
 pub fn hash_text(text: &str, hash: u64) -> u64 {
     match bytes::short(text.as_bytes()) {
-        Some(short) => xxh3_64_with_seed(&(short | (text.len() as u128) << 120).to_le_bytes(), hash),
+        Some(short) => {
+            xxh3_64_with_seed(&(short | (text.len() as u128) << 120).to_le_bytes(), hash)
+        }
         None => xxh3_64_with_seed(text.as_bytes(), hash),
     }
 }

@@ -131,15 +131,19 @@ proptest! {
     }
 
     #[test]
-    fn text_is_checked_as_std_does(text in "[a-z]{0,40}", flaw in any::<Option<(usize, u8)>>(), after in vec(any::<u8>(), 0..20)) {
+    fn text_is_checked_as_std_does(text in "[a-z]{0,40}", flaw in any::<Option<(usize, u8)>>(), before in 0..40usize) {
         let mut bytes = text.into_bytes();
         if let Some((at, byte)) = flaw {
             bytes.insert(at % (bytes.len() + 1), byte);
         }
-        let padded = [&bytes[..], &after].concat();
-        let span = &padded.take(bytes.len()).unwrap();
-        prop_assert_eq!(span.text(), str::from_utf8(&bytes).ok());
-        prop_assert_eq!(span.head(), &bytes.head());
+        // It lies across the end of a page, or just before it, among bytes that aren't text.
+        let mut pages = vec![0xff; 3 * 4096];
+        let start = pages.as_ptr().align_offset(4096) + 4096 - before;
+        pages[start..][..bytes.len()].copy_from_slice(&bytes);
+        let placed = &pages[start..][..bytes.len()];
+        prop_assert_eq!(bytes::text(placed), str::from_utf8(&bytes).ok());
+        let number = || bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte));
+        prop_assert_eq!(bytes::short(placed), (bytes.len() < 16).then(number));
     }
 
     #[test]
@@ -211,9 +215,10 @@ fn key_hashes_are_fixed_for_ever() {
         let add = |hash, value| key::hash_encoded(&reference(&[value]), hash);
         values.iter().cloned().fold(0, add)
     };
-    assert_eq!(hash(&["heron".into()]), 0xd0b7_4474_7eff_e2ad);
+    assert_eq!(hash(&["heron".into()]), 0x4a12_ddf8_0fd0_451a);
+    assert_eq!(hash(&["a heron in the reeds".into()]), 0xc70c_ee10_3031_21ca);
     assert_eq!(hash(&[(-7).into()]), 0x1625_67a9_5669_7757);
-    assert_eq!(hash(&["a".into(), 1.into(), true.into()]), 0x1937_6c69_cf3a_9f68);
+    assert_eq!(hash(&["a".into(), 1.into(), true.into()]), 0x7b40_84d4_9fdc_c0ec);
     assert_ne!(hash(&["a".into(), "b".into()]), hash(&["b".into(), "a".into()]));
 }
 

@@ -1,0 +1,9 @@
+//! Whole topologies, run as threads.
+
+mod acking;
+mod bolts;
+mod mistakes;
+mod parts;
+mod pressure;
+mod routing;
+mod sources;
