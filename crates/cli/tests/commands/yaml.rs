@@ -95,3 +95,14 @@ fn check_prints_the_plan_and_the_guarantee() {
         "{report}"
     );
 }
+
+#[test]
+fn the_examples_in_the_docs_run() {
+    let home = Home::new();
+    home.write("sample.txt", "a,b\n");
+    let blocks = include_str!("../../../../docs/yaml.md").split("```yaml\n").skip(1);
+    for yaml in blocks.map(|block| block.split_once("```").unwrap().0) {
+        home.write("example.yaml", yaml);
+        assert_ne!(home.ardea("run example.yaml").expect(0, &[]).stdout, "");
+    }
+}

@@ -42,7 +42,7 @@ fn send((writer, doorbell): &mut End<Writer>, value: u8) {
 
 fn take(reader: &mut Reader) -> Vec<u8> {
     let frame = reader.frame(0).unwrap();
-    let body = frame.body.bytes().to_vec();
+    let body = frame.body.to_vec();
     reader.advance(frame.size());
     body
 }
