@@ -33,6 +33,7 @@ pub fn count(worker: &mut Worker, job: &Job) -> Outcome {
         });
         counted.probe().0
     });
-    let clocks = job.feed(worker, (input, probe), |input, word| input.send(CompactString::new(word)));
+    let clocks =
+        job.feed(worker, (input, probe), |input, word| input.send(CompactString::new(word)));
     (clocks, counts.take().iter().map(|(word, &count)| (fnv1a(word.bytes()), count)).collect())
 }

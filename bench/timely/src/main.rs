@@ -81,7 +81,8 @@ impl Job {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    const USAGE: &str = "usage: timely-peer wordcount|specialised CORPUS LINES [batch=N] [epoch=N] [lag=N]";
+    const USAGE: &str =
+        "usage: timely-peer wordcount|specialised CORPUS LINES [batch=N] [epoch=N] [lag=N]";
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let [workload, path, lines, settings @ ..] = &args[..] else { return Err(USAGE.into()) };

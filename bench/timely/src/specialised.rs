@@ -104,6 +104,7 @@ pub fn count<const N: usize>(worker: &mut Worker, job: &Job) -> Outcome {
             });
         counted.probe().0
     });
-    let clocks = job.feed(worker, (input, probe), |input, word| input.send(Word::within(job.text, word)));
+    let clocks =
+        job.feed(worker, (input, probe), |input, word| input.send(Word::within(job.text, word)));
     (clocks, counts.take().iter().map(|(word, count)| (fnv1a(word.bytes()), *count)).collect())
 }

@@ -67,7 +67,7 @@ pub fn summarize(Summary { components, restarts, elapsed }: &Summary) -> String 
         let counts =
             [it.received, it.emitted, it.acked, it.failed].map(|it| HumanCount(it).to_string());
         let metrics = it.metrics.iter().map(|(name, value)| format!("{name}={value}"));
-        [&[name.clone()], &counts[..], &[Vec::from_iter(metrics).join(" ")]].concat()
+        [std::slice::from_ref(name), &counts[..], &[Vec::from_iter(metrics).join(" ")]].concat()
     });
     let restarts = match restarts {
         0 => String::new(),

@@ -9,6 +9,8 @@ use crate::envelope::{Envelope, Roots, Shape, edge};
 use crate::trees::Trees;
 use crate::value::{Encode, Value};
 
+const SALT: u64 = 0x5851_f42d_4c95_7f2d;
+
 fn encoded(value: &impl Encode) -> Vec<u8> {
     let mut bytes = Vec::new();
     Encoder::append(&mut bytes, |encoder| value.encode(encoder));
@@ -65,15 +67,15 @@ proptest! {
         acks in vec(0..30u64, 1..200).prop_map(|it| Vec::from_iter(it.into_iter().zip(0..))).prop_shuffle(),
     ) {
         let (mut trees, mut open) = (Trees::new(0, 0), BTreeMap::<_, (u64, BTreeSet<u64>)>::new());
-        acks.iter().for_each(|&(tree, number)| open.entry(tree).or_default().1.extend([edge(1, number)]));
+        acks.iter().for_each(|&(tree, number)| open.entry(tree).or_default().1.extend([edge(SALT, number)]));
         for (&tree, (root, edges)) in &mut open {
             *root = trees.next_root();
             trees.insert(*root, edges.iter().fold(0, |all, it| all ^ it), tree);
         }
         for (tree, number) in acks {
             let (root, edges) = open.get_mut(&tree).unwrap();
-            edges.remove(&edge(1, number));
-            prop_assert_eq!(trees.apply(*root, edge(1, number)), edges.is_empty().then_some(tree));
+            edges.remove(&edge(SALT, number));
+            prop_assert_eq!(trees.apply(*root, edge(SALT, number)), edges.is_empty().then_some(tree));
         }
         prop_assert_eq!(trees.len(), 0);
     }
@@ -91,7 +93,7 @@ fn an_ack_for_an_earlier_incarnation_completes_nothing() {
 
 #[test]
 fn the_edges_of_equal_frames_never_cancel() {
-    let edges = Vec::from_iter((0..1000u64).map(|frame| edge(5, frame * ((1 << 32) + 16))));
+    let edges = Vec::from_iter((0..1000u64).map(|frame| edge(SALT, frame * ((1 << 32) + 16))));
     let pairs = (0..1000).flat_map(|one| (0..one).map(move |other| (one, other)));
     let xors = BTreeSet::from_iter(pairs.map(|(one, other)| edges[one] ^ edges[other]));
     assert_eq!(xors.len(), 1000 * 999 / 2);

@@ -71,7 +71,8 @@ impl Bolt for Distinct {
 fn letters_arrive_as_often_as_the_shape_says() {
     type Group = fn(&Handle<Word<'static>>) -> Input<Word<'static>>;
     // The instances of each spout, the grouping, the instances of each bolt, its emits, and the result.
-    let cases: [(&[usize], Group, &[usize], usize, usize); 8] = [
+    type Case = (&'static [usize], Group, &'static [usize], usize, usize);
+    let cases: [Case; 8] = [
         (&[1], Handle::local_or_shuffle, &[3], 1, 5),
         (&[1], Handle::shuffle, &[3], 1, 5),
         (&[1], Handle::all, &[2], 1, 10),
