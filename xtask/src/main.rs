@@ -1,13 +1,14 @@
-//! Chores: `cargo xtask test` and `cargo xtask bench`.
+//! Chores: `cargo xtask test`, `bench` and `with`.
 
 mod bench;
 mod corpus;
 mod engines;
 mod measure;
 mod test;
+mod with;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -22,16 +23,21 @@ enum Task {
     },
     /// Run Ardea beside its peers
     Bench(bench::Options),
+    /// Run a command beside real services on loopback, and then stop them
+    With(with::Options),
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
+    let directory = std::env::current_dir()?;
     // Cargo says where this crate is at run time too, so one cached binary serves any checkout.
     let here = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     std::env::set_current_dir(Path::new(&here).join(".."))?;
     match Task::parse() {
-        Task::Test { suite } => test::run(suite),
-        Task::Bench(options) => bench::run(&options),
+        Task::Test { suite } => test::run(suite)?,
+        Task::Bench(options) => bench::run(&options)?,
+        Task::With(options) => return with::run(&options, &directory),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn target() -> PathBuf {
@@ -55,6 +61,6 @@ fn execute(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn is_installed(program: &str) -> bool {
-    Command::new(program).arg("--version").output().is_ok_and(|it| it.status.success())
+fn succeeds(words: &str) -> bool {
+    command(words).output().is_ok_and(|it| it.status.success())
 }

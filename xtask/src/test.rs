@@ -3,14 +3,18 @@
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::{command, execute, is_installed, target};
+use crate::{command, execute, succeeds, target};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Suite {
     /// rustfmt, clippy and rustdoc
     Lint,
-    /// Every Rust test, and the examples in the docs
+    /// The Rust tests that need no service, and the examples in the docs
     Rust,
+    /// Those that start a ZooKeeper
+    Zookeeper,
+    /// Those that cut the network between two namespaces
+    Namespaces,
     /// shellcheck
     Shell,
     /// Builds and lints the benchmark's peers
@@ -18,12 +22,14 @@ pub enum Suite {
 }
 
 impl Suite {
-    /// A program that it needs, and the Debian package that has it.
+    /// A command that works if it can run, and what to install if that doesn't.
     fn needs(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Lint | Self::Rust => None,
-            Self::Shell => Some(("shellcheck", "shellcheck")),
-            Self::Peers => Some(("mvn", "maven and a JDK, 17 or later")),
+            Self::Shell => Some(("shellcheck --version", "shellcheck")),
+            Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
+            Self::Namespaces => Some(("unshare --map-root-user --net ip link", "iproute2, and allow user namespaces")),
+            Self::Peers => Some(("mvn --version", "maven and a JDK, 17 or later")),
         }
     }
 
@@ -34,7 +40,9 @@ impl Suite {
                 "cargo clippy --locked --workspace --all-targets -- -D warnings",
                 "cargo doc --locked --no-deps -p ardea",
             ],
-            Self::Rust => &["cargo test --locked --workspace"],
+            Self::Rust => &["cargo test --locked --workspace -- --skip zookeeper --skip in_namespaces"],
+            Self::Zookeeper => &["cargo test --locked --workspace zookeeper"],
+            Self::Namespaces => &["cargo test --locked --workspace in_namespaces"],
             Self::Shell => &["shellcheck .ci/run"],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",
@@ -48,7 +56,7 @@ impl Suite {
 pub fn run(only: Option<Suite>) -> Result<()> {
     let mut skipped = Vec::new();
     for &suite in Suite::value_variants().iter().filter(|&&it| only.is_none_or(|only| only == it)) {
-        if let Some((_, package)) = suite.needs().filter(|(program, _)| !is_installed(program)) {
+        if let Some((_, package)) = suite.needs().filter(|(probe, _)| !succeeds(probe)) {
             skipped.push(format!("skipped the suite {suite:?}: install {package}"));
             continue;
         }

@@ -28,6 +28,19 @@ impl<T> Handle<T> {
         self
     }
 
+    /// Says what each of its instances needs.
+    pub fn resources(self, resources: plan::Resources) -> Self {
+        self.plan.borrow_mut().components[self.component].resources = resources;
+        self
+    }
+
+    /// Says how much it emits, compared with the others, for [`Strategy::Traffic`](crate::Strategy).
+    /// The default is 1.
+    pub fn traffic(self, weight: u64) -> Self {
+        self.plan.borrow_mut().components[self.component].traffic = weight;
+        self
+    }
+
     /// Has a bolt's [`tick`](crate::Bolt::tick) called this often.
     pub fn tick(self, period: Duration) -> Self {
         self.plan.borrow_mut().components[self.component].tick = Some(period);

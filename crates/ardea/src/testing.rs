@@ -128,8 +128,8 @@ impl Topology {
 
     /// For tests: starts the topology as threads, or returns its mistakes.
     pub fn start(self) -> Result<Running> {
-        let job = self.start_threads()?;
+        let job = self.threads()?;
         let stopper = job.stopper();
-        Ok(Running { stopper, master: Some(std::thread::spawn(|| crate::topology::wait(job))) })
+        Ok(Running { stopper, master: Some(std::thread::spawn(|| job.run())) })
     }
 }

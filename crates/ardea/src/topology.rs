@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use ardea_instance::encoding::Emit;
 use ardea_instance::hosting::{self, Wiring};
 use ardea_instance::{Bolt, Sink, Source, Spout};
-use ardea_plan::{Component, Guarantee, Kind, LogicalPlan, Partition, Place, Problem, Problems};
-use ardea_runtime::{Host, Hosting, Job, Outcome, Parent, Summary, Update};
+use ardea_plan::{Component, Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Partition, Place, Problem, Problems};
+use ardea_runtime::{Description, Host, Parent, Threads};
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
@@ -31,6 +31,7 @@ pub struct Topology {
     /// By reader and input.
     choosers: Vec<((usize, usize), BuildChooser)>,
     config: Config,
+    packer: Option<Box<dyn Packer>>,
     parent: Option<Parent>,
 }
 
@@ -41,7 +42,7 @@ impl Topology {
         let (parent, mut config) = (Parent::find(), Config::default());
         config.given = parent.as_ref().map(|parent| parent.values().clone()).unwrap_or_default();
         let plan = Rc::new(RefCell::new(LogicalPlan::new(name, Place::caller())));
-        Self { plan, hosts: Vec::new(), sources: Vec::new(), choosers: Vec::new(), config, parent }
+        Self { plan, hosts: Vec::new(), sources: Vec::new(), choosers: Vec::new(), config, packer: None, parent }
     }
 
     /// Chooses the guarantee. Without this it is exactly-once if a bolt has state, and otherwise
@@ -65,12 +66,30 @@ impl Topology {
         self
     }
 
-    /// Restarts an instance this many times in a row, where failures less than `window` apart are
+    /// Restarts an instance or a container this many times in a row, where failures less than `window` apart are
     /// in a row. The default is 8, within 5 minutes.
     pub fn retries(&mut self, count: u32, window: Duration) -> &mut Self {
         let mut plan = self.plan.borrow_mut();
         (plan.settings.retries, plan.settings.retry_window) = (count, window);
         drop(plan);
+        self
+    }
+
+    /// Replaces a container or a master that is silent for this long. The default is 30 seconds.
+    pub fn heartbeat_timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.plan.borrow_mut().settings.heartbeat_timeout = timeout;
+        self
+    }
+
+    /// Says how instances go into containers. As threads, they are all in one.
+    pub fn packing(&mut self, packing: Packing) -> &mut Self {
+        self.plan.borrow_mut().packing = packing;
+        self
+    }
+
+    /// Packs with your own rule, in place of [`Packing::strategy`].
+    pub fn packer(&mut self, packer: impl Packer + 'static) -> &mut Self {
+        self.packer = Some(Box::new(packer));
         self
     }
 
@@ -87,8 +106,8 @@ impl Topology {
         let place = Place::caller();
         self.config.read().map_err(|message| {
             let problems = self.config.unused().chain([place.problem(message)]).collect();
-            match self.parent.take_if(|parent| parent.wants_plan()) {
-                Some(parent) => parent.describe(None, problems),
+            match self.parent.take_if(|parent| parent.overrides().is_some()) {
+                Some(parent) => parent.describe(Err(Problems(problems))),
                 None => Problems(problems).into(),
             }
         })
@@ -169,19 +188,20 @@ impl Topology {
     /// it runs every instance as a thread, and returns the topology's mistakes or the job's failure.
     pub fn run(mut self) -> Result<()> {
         match self.parent.take() {
-            Some(parent) if parent.wants_plan() => {
-                let (plan, problems) = self.complete_plan();
-                parent.describe(Some(plan), problems)
-            }
-            Some(parent) => parent.serve(&self.host()),
-            None => wait(self.start_threads()?).map(drop),
+            Some(parent) => match parent.overrides() {
+                Some(overrides) => {
+                    let description = Description::new(self.complete_plan(), overrides, self.packer.as_deref());
+                    parent.describe(description)
+                }
+                None => parent.serve(&self.host()),
+            },
+            None => self.threads()?.run().map(drop),
         }
     }
 
-    pub(crate) fn start_threads(self) -> Result<Job> {
-        let (plan, problems) = self.complete_plan();
-        Problems::check([problems, plan.problems()].concat())?;
-        Ok(Job::start(plan, Hosting::Threads(self.host()))?)
+    pub(crate) fn threads(self) -> Result<Threads> {
+        let description = Description::new(self.complete_plan(), &Overrides::default(), self.packer.as_deref())?;
+        Threads::new(description.plan, self.host())
     }
 
     /// The plan with its partitions, and the mistakes that it can't show itself.
@@ -219,17 +239,5 @@ impl Topology {
             wiring.choosers = choosers.map(|(input, build)| (*input, build())).collect();
             hosts[at](wiring)
         })
-    }
-}
-
-/// Runs a job to its end.
-pub(crate) fn wait(mut job: Job) -> Result<Summary> {
-    loop {
-        match job.next_update() {
-            Update::Notice(notice) => eprintln!("{notice}"),
-            Update::Ended(Outcome::Failed(cause)) => return Err(anyhow!(cause)),
-            Update::Ended(_) => return Ok(job.summary().clone()),
-            Update::Started(..) | Update::Counted => {}
-        }
     }
 }

@@ -1,14 +1,14 @@
 //! `ardea check`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ardea_plan::{Component, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems};
+use ardea_plan::{Component, Container, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems, Resources};
+use ardea_runtime::Description;
 use serde_json::{Value, json};
 
 use crate::MISTAKE;
-use crate::progress::table;
+use crate::report::table;
 use crate::topology::Topology;
 
 pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
@@ -20,13 +20,10 @@ pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
             (format!("{:#}", json!({"problems": problems})), MISTAKE.into())
         }
     };
-    match writeln!(io::stdout(), "{report}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(status),
-    }
+    crate::print(report).map(|()| status)
 }
 
-fn describe(plan: &LogicalPlan) -> String {
+fn describe(Description { plan, packing }: &Description) -> String {
     let input = |Input { from, stream, grouping, .. }: &Input| match stream.as_str() {
         DEFAULT_STREAM => format!("{from} ({grouping})"),
         stream => format!("{from}.{stream} ({grouping})"),
@@ -54,7 +51,14 @@ fn describe(plan: &LogicalPlan) -> String {
     let (components, guarantee) =
         (table(&heading, plan.components.iter().map(row)), plan.guarantee().name());
     let caveats: String = caveats(plan).iter().map(|caveat| format!("\n  {caveat}")).collect();
-    format!("{}\n{components}\n{guarantee}: {promise}{caveats}", plan.name)
+    let containers = packing.0.iter().enumerate();
+    let containers = containers.map(|(id, it)| vec![id.to_string(), it.size.to_string(), labels(plan, it).join(" ")]);
+    let containers = table(&["container", "size", "instances"], containers);
+    format!("{}\n{components}\n\n{containers}\n\n{guarantee}: {promise}{caveats}", plan.name)
+}
+
+fn labels(plan: &LogicalPlan, container: &Container) -> Vec<String> {
+    container.instances.iter().map(|&it| plan.label(it)).collect()
 }
 
 /// What weakens the guarantee from end to end.
@@ -74,7 +78,7 @@ fn caveats(plan: &LogicalPlan) -> Vec<String> {
     plan.components.iter().filter_map(caveat).collect()
 }
 
-fn to_json(plan: &LogicalPlan) -> Value {
+fn to_json(Description { plan, packing }: &Description) -> Value {
     let input = |it: &Input| json!({"from": it.from, "stream": it.stream, "grouping": it.grouping});
     let components = plan.components.iter().map(|it| {
         json!({
@@ -87,8 +91,13 @@ fn to_json(plan: &LogicalPlan) -> Value {
             "stateful": it.stateful,
         })
     });
+    let containers = packing.0.iter().enumerate().map(|(id, it)| {
+        let Resources { millicores, memory, disk } = it.size;
+        json!({"id": id, "cpu": millicores as f64 / 1000.0, "memory": memory, "disk": disk, "instances": labels(plan, it)})
+    });
     json!({
         "name": plan.name,
+        "containers": Vec::from_iter(containers),
         "guarantee": plan.guarantee(),
         "caveats": caveats(plan),
         "components": Vec::from_iter(components),

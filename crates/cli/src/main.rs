@@ -1,18 +1,24 @@
 //! The `ardea` command. It is also the master, the stream manager and the host of the built-ins.
 
 mod check;
+mod manage;
 mod progress;
+mod report;
 mod run;
 mod topology;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use ardea_cluster::Namespace;
+use ardea_master::{Command as Order, Identity};
 use ardea_plan::Problems;
 use ardea_runtime::{Host, Parent};
-use clap::{Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::topology::Topology;
 
@@ -27,12 +33,41 @@ struct Arguments {
     command: Command,
 }
 
+#[derive(Args)]
+struct Target {
+    /// The cluster, and the namespace in it
+    #[arg(long, value_name = "CLUSTER[/ROLE[/ENV]]", default_value = "local")]
+    cluster: String,
+}
+
+impl Target {
+    fn namespace(&self) -> Result<Namespace, Problems> {
+        Ok(Namespace::find(&self.cluster)?)
+    }
+}
+
+#[derive(Args)]
+struct Named {
+    /// The topology's name
+    name: String,
+    #[command(flatten)]
+    target: Target,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Run a topology on this machine, until its inputs end or Ctrl-C
     Run {
         #[command(flatten)]
         topology: Topology,
+        #[command(flatten)]
+        target: Target,
+        /// Print the plan, and start nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Print the id of each process that starts
         #[arg(short, long)]
         verbose: bool,
@@ -45,14 +80,77 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    #[command(hide = true)]
-    StreamManager,
-    #[command(hide = true)]
+    /// Start a topology on a cluster, and return once it is running
+    Submit {
+        #[command(flatten)]
+        topology: Topology,
+        #[command(flatten)]
+        target: Target,
+        /// Print the plan, and start nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Start with the spouts paused
+        #[arg(long)]
+        deactivated: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the topologies, running and ended
+    List {
+        #[command(flatten)]
+        target: Target,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show how a topology is doing
+    Status(Named),
+    /// Print what a topology's processes have written
+    Logs {
+        #[command(flatten)]
+        topology: Named,
+        /// Only this component, instance (`counts[1]`), `master` or `container-ID`
+        component: Option<String>,
+        /// Go on printing, until the topology ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Let a topology's spouts emit again
+    Activate(Named),
+    /// Pause a topology's spouts
+    Deactivate(Named),
+    /// Stop a topology's containers, and start them again
+    Restart {
+        #[command(flatten)]
+        topology: Named,
+        /// Only the container with this id
+        container: Option<usize>,
+    },
+    /// Stop a topology
+    Kill {
+        #[command(flatten)]
+        topology: Named,
+        /// Also delete its record and its logs
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Print the script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The roles in which the command starts itself.
+#[derive(Parser)]
+enum Role {
+    Master { folder: PathBuf },
+    StreamManager { folder: PathBuf, container: usize, generation: u32, host: IpAddr, master: String },
     Instance,
 }
 
 fn main() -> ExitCode {
-    execute(Arguments::parse().command).unwrap_or_else(|error| match error.downcast() {
+    let is_role = std::env::args_os().nth(1).is_some_and(|it| Role::has_subcommand(&it.to_string_lossy()));
+    let outcome = if is_role { play(Role::parse()).map(|()| ExitCode::SUCCESS) } else { execute(Arguments::parse().command) };
+    outcome.unwrap_or_else(|error| match error.downcast() {
         Ok(Problems(problems)) => {
             problems.iter().for_each(|it| say(&format!("{}: {}", it.place, it.message)));
             ExitCode::from(MISTAKE)
@@ -66,20 +164,50 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { topology, verbose } => run::run(&topology, verbose),
-        Command::Check { topology, json } => check::check(&topology, json),
-        Command::StreamManager => {
-            ardea_runtime::stream_manager::main()?;
-            Ok(ExitCode::SUCCESS)
+        Command::Run { topology, target, dry_run: false, verbose } => return run::run(&topology, &target.namespace()?, verbose),
+        Command::Run { topology, .. } => return check::check(&topology, false),
+        Command::Check { topology, json } | Command::Submit { topology, dry_run: true, json, .. } => return check::check(&topology, json),
+        Command::Submit { topology, target, deactivated, json, .. } => manage::submit(&topology, &target.namespace()?, deactivated, json),
+        Command::List { target, json } => manage::list(&target.namespace()?, json),
+        Command::Status(topology) => manage::status(&topology),
+        Command::Logs { topology, component, follow } => manage::logs(&topology, component.as_deref(), follow),
+        Command::Activate(topology) => manage::command(&topology, Order::Pause(false)),
+        Command::Deactivate(topology) => manage::command(&topology, Order::Pause(true)),
+        Command::Restart { topology, container } => manage::command(&topology, Order::Restart(container)),
+        Command::Kill { topology, purge } => manage::kill(&topology, purge),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ardea", &mut script);
+            print(String::from_utf8(script)?)
         }
-        Command::Instance => {
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn play(role: Role) -> Result<()> {
+    match role {
+        Role::Master { folder } => ardea_cluster::master::main(&folder),
+        Role::StreamManager { folder, container, generation, host, master } => {
+            ardea_cluster::container::main(&folder, Identity { container, generation }, host, master)
+        }
+        Role::Instance => {
             let host: Host = Arc::new(ardea_pipeline::run);
-            Parent::find().context("only `ardea run` starts this")?.serve(&host)
+            Parent::find().context("only a stream manager starts this")?.serve(&host)
         }
     }
 }
 
 /// Prints a line on stderr. If nobody reads that any more, the job still has to be seen out.
 fn say(line: &str) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints a result.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    quietly(writeln!(io::stdout(), "{text}"))
+}
+
+/// A reader that has had enough is no error.
+fn quietly(written: io::Result<()>) -> Result<()> {
+    Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
 }

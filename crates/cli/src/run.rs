@@ -1,54 +1,87 @@
-//! `ardea run`.
+//! `ardea run`: a submit to the local scheduler, kept in the foreground.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use ardea_runtime::{Hosting, Job, Outcome, Update};
+use ardea_cluster::{Logs, Manner, Namespace};
+use ardea_linux::process;
+use ardea_master::{Outcome, Status};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::progress::{Progress, summarize};
+use crate::progress::Progress;
+use crate::report::{Notices, counts};
 use crate::say;
-use crate::topology::{Topology, own_program};
+use crate::topology::Topology;
 
 const INTERRUPTED: u8 = 130;
 
-pub fn run(topology: &Topology, verbose: bool) -> Result<ExitCode> {
-    let (plan, instances) = topology.load()?;
-    let (name, progress) = (plan.name.clone(), Progress::new(&plan));
+pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<ExitCode> {
+    let ((description, program), started) = (topology.load()?, Instant::now());
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let stream_manager = own_program("stream-manager");
-    let mut job = Job::start(plan, Hosting::Processes { stream_manager, instances })?;
-    let stopper = job.stopper();
-    std::thread::spawn(move || {
+    process::adopt_orphans()?;
+    let (mut client, leash) = ardea_cluster::submit(namespace, &description, program, Manner::Foreground)?;
+    thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();
-        stopper.stop();
+        drop(leash);
         signals.next();
-        // The stream manager sees this process go, and kills everything.
+        process::kill_descendants();
         std::process::exit(INTERRUPTED.into());
     });
-    let started = |label: &str, pid| {
-        if verbose {
-            progress.say(&format!("started {label} as process {pid}"));
+    let (progress, logs) = (Progress::new(&description.plan), client.logs());
+    let (mut notices, mut pids) = (Notices::default(), HashSet::new());
+    let mut show = |status: &Status| {
+        notices.fresh(status).for_each(|it| progress.say(it));
+        let containers = status.containers.iter().map(|it| (format!("container {}", it.id), it.pid));
+        let instances = status.instances.iter().map(|it| (format!("{}[{}]", it.component, it.index), it.pid));
+        for (label, pid) in containers.chain(instances).take_while(|_| verbose) {
+            if let Some(pid) = pid.filter(|&pid| pids.insert((label.clone(), pid))) {
+                progress.say(&format!("started {label} as process {pid}"));
+            }
         }
+        progress.show(status, started.elapsed());
+        false
     };
-    job.stream_manager().into_iter().for_each(|pid| started("the stream manager", pid));
-    let outcome = loop {
-        match job.next_update() {
-            Update::Started(label, pid) => started(&label, pid),
-            Update::Notice(notice) => progress.say(&notice),
-            Update::Counted => progress.show(job.summary()),
-            Update::Ended(outcome) => break outcome,
-        }
-    };
+    let ended = thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel();
+        scope.spawn(|| relay(logs, &progress, { ended }));
+        let ended = client.watch(None, Duration::MAX, &mut show);
+        client.tidy();
+        process::kill_descendants();
+        ended
+    });
+    let status = ended?.status;
+    show(&status);
     drop(progress);
-    let (verb, status) = match outcome {
-        Outcome::Finished => ("finished in", Ok(ExitCode::SUCCESS)),
-        Outcome::Stopped => ("stopped after", Ok(INTERRUPTED.into())),
-        Outcome::OutputClosed => return Ok(ExitCode::SUCCESS),
-        Outcome::Failed(cause) => ("failed after", Err(anyhow!(cause))),
+    let (verb, exit) = match status.outcome.clone() {
+        Some(Outcome::Finished) => ("finished in", Ok(ExitCode::SUCCESS)),
+        Some(Outcome::Stopped) | None => ("stopped after", Ok(INTERRUPTED.into())),
+        Some(Outcome::OutputClosed) => return Ok(ExitCode::SUCCESS),
+        Some(Outcome::Failed(cause)) => ("failed after", Err(anyhow!(cause))),
     };
-    say(&format!("{name} {verb} {}", summarize(job.summary())));
-    status
+    let restarts = match status.instances.iter().map(|it| it.restarts).sum() {
+        0 => String::new(),
+        1 => ", with 1 restart".to_owned(),
+        restarts => format!(", with {restarts} restarts"),
+    };
+    say(&format!("{} {verb} {:.2} s{restarts}\n{}", description.plan.name, started.elapsed().as_secs_f64(), counts(&status)));
+    exit
+}
+
+/// Shows what instances write to stderr, until the channel is closed.
+fn relay(mut logs: Logs, progress: &Progress, ended: mpsc::Receiver<()>) {
+    let mut is_last = false;
+    while !is_last {
+        is_last = ended.recv_timeout(Duration::from_millis(200)) != Err(RecvTimeoutError::Timeout);
+        let is_instance = |name: &str| name.contains(['[', '.']);
+        let _ = logs.read(is_instance, is_last, |_, line| {
+            progress.say(&String::from_utf8_lossy(line));
+            Ok(())
+        });
+    }
 }

@@ -1,11 +1,12 @@
 //! From the command line to a valid plan, whatever language the topology is in.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use ardea_plan::{LogicalPlan, Place, Problems, suggest};
-use ardea_runtime::{Program, Values};
+use ardea_plan::{Overrides, Place, Problems};
+use ardea_runtime::{Description, Program, Values};
 
 #[derive(clap::Args)]
 pub struct Topology {
@@ -18,9 +19,12 @@ pub struct Topology {
     /// Call the topology this
     #[arg(long)]
     name: Option<String>,
+    /// Use this many containers
+    #[arg(long, value_name = "N")]
+    containers: Option<NonZeroUsize>,
     /// Give a component this many instances
-    #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<std::num::NonZeroUsize>)]
-    parallelism: Vec<(String, std::num::NonZeroUsize)>,
+    #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<NonZeroUsize>)]
+    parallelism: Vec<(String, NonZeroUsize)>,
     /// Arguments for an executable
     #[arg(last = true)]
     arguments: Vec<OsString>,
@@ -33,50 +37,28 @@ fn pair<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
 }
 
 impl Topology {
-    /// The plan, and the program that hosts its instances.
-    pub fn load(&self) -> Result<(LogicalPlan, Program), Problems> {
-        let (place, values) =
-            (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
-        let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
-        let (program, (plan, mut problems)) = if extension == "yaml" || extension == "yml" {
-            if !self.arguments.is_empty() {
-                return Err(place
-                    .problem("YAML takes no arguments; use `--set NAME=VALUE`")
-                    .into());
-            }
-            (own_program("instance"), ardea_pipeline::load(&self.path, &values))
-        } else {
-            let file =
-                self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
-            if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
-                return Err(place.problem("a topology is a .yaml file or an executable").into());
-            }
-            let path = Path::new(".").join(&self.path).into();
-            let program = Program { path, arguments: self.arguments.clone(), values };
-            let described = program.describe();
-            (program, described)
+    /// The checked plan, and the program that hosts its instances.
+    pub fn load(&self) -> Result<(Description, Program), Problems> {
+        let (place, values) = (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
+        let overrides = Overrides {
+            name: self.name.clone(),
+            containers: self.containers.map(usize::from),
+            parallelism: self.parallelism.iter().map(|(name, it)| (name.clone(), it.get())).collect(),
         };
-        let Some(mut plan) = plan else { return Err(Problems(problems)) };
-        if let Some(name) = &self.name {
-            plan.name.clone_from(name);
-        }
-        for (name, instances) in &self.parallelism {
-            match plan.find(name) {
-                Some(component) => plan.components[component].parallelism = instances.get(),
-                None => {
-                    let hint = suggest(name, plan.components.iter().map(|it| &it.name));
-                    let message = format!("unknown component `{name}`; {hint}");
-                    problems.push(Place::named("--parallelism").problem(message));
-                }
+        let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
+        if extension == "yaml" || extension == "yml" {
+            if !self.arguments.is_empty() {
+                return Err(place.problem("YAML takes no arguments; use `--set NAME=VALUE`").into());
             }
+            let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
+            let program = Program { path, arguments: vec!["instance".into()], values: Values::new() };
+            return Ok((Description::new(ardea_pipeline::load(&self.path, &values)?, &overrides, None)?, program));
         }
-        Problems::check([problems, plan.problems()].concat())?;
-        Ok((plan, program))
+        let file = self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
+        if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
+            return Err(place.problem("a topology is a .yaml file or an executable").into());
+        }
+        let program = Program { path: Path::new(".").join(&self.path).into(), arguments: self.arguments.clone(), values };
+        Ok((program.describe(overrides)?, program))
     }
-}
-
-/// This executable, in one of its hidden roles.
-pub fn own_program(role: &str) -> Program {
-    let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
-    Program { path, arguments: vec![role.into()], values: Values::new() }
 }

@@ -15,6 +15,9 @@ struct Config {
     fault: String,
     guarantee: Guarantee,
     retries: u32,
+    heartbeat_timeout: u64,
+    #[serde(default)]
+    shared_process: bool,
 }
 
 /// A field that is always 0, and may kill its writer halfway through a tuple.
@@ -41,7 +44,7 @@ struct Number {
     fuse: Fuse,
 }
 
-/// The numbers below `count`, in four partitions.
+/// The numbers below `count`, or below that in the file `count` once there is one, in four partitions.
 impl Source for Config {
     type Out<'a> = Number;
     type Partition = u64;
@@ -58,6 +61,9 @@ impl Source for Config {
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
         let n = first + *at * 4;
+        if *at % 64 == 0 && let Ok(Ok(count)) = std::fs::read_to_string("count").map(|it| it.parse()) {
+            self.count = count;
+        }
         if n >= self.count {
             return Ok(Next::Done);
         }
@@ -81,7 +87,8 @@ impl Bolt for Config {
             ("panic", 7) => panic!("BOOM"),
             ("abort", 7) => std::process::abort(),
             ("exit", 7) => std::process::exit(3),
-            ("slow", _) => std::thread::sleep(Duration::from_micros(200)),
+            ("chatty", 7) => eprintln!("seven has come"),
+            ("slow" | "chatty", _) => std::thread::sleep(Duration::from_micros(200)),
             ("moody", _) if n / 20_000 % 2 == 0 && n % 100 == 0 => {
                 std::thread::sleep(Duration::from_millis(1))
             }
@@ -100,7 +107,9 @@ fn main() -> Result<()> {
         .set("fault", "")
         .set("guarantee", "at-least-once")
         .set("retries", 1000);
-    let config: Config = topology.config()?;
+    let config: Config = topology.set("heartbeat_timeout", 30).config()?;
+    topology.heartbeat_timeout(Duration::from_secs(config.heartbeat_timeout));
+    topology.packing(ardea::Packing { shared_process: config.shared_process, ..Default::default() });
     topology.guarantee(config.guarantee).retries(config.retries, Duration::from_secs(60));
     let numbers = topology.source("numbers", config.clone()).parallelism(2);
     let relayed =

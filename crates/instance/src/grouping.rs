@@ -50,11 +50,8 @@ pub struct Route {
 
 #[repr(u8)]
 enum Rule {
-    /// One of these instances after another.
-    Turns {
-        among: Vec<usize>,
-        next: usize,
-    },
+    /// One instance after another. This had the last.
+    Turns(usize),
     Field(usize),
     Fields(Vec<usize>),
     Partial {
@@ -81,15 +78,9 @@ impl Route {
     ) -> Result<Self> {
         let (channel, instances) = (wires[0].channel, wires.len());
         let reader = &plan.components[channel.to.component];
-        // Senders start at different readers, so that short streams spread too.
-        let turns =
-            |among: Vec<usize>| Rule::Turns { next: channel.from.index % among.len(), among };
-        let local: Vec<_> = (0..instances).filter(|&index| wires[index].local).collect();
         let rule = match (&input.grouping, chooser) {
-            (Planned::LocalOrShuffle, _) if !local.is_empty() => turns(local),
-            (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => {
-                turns((0..instances).collect())
-            }
+            // Senders start at different readers, so that short streams spread too.
+            (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => Rule::Turns(channel.from.index % instances),
             (Planned::Fields(_), _) if origin.key.len() == 1 => Rule::Field(origin.key[0]),
             (Planned::Fields(_), _) => Rule::Fields(origin.key),
             (Planned::PartialKey(_), _) => {
@@ -123,9 +114,9 @@ impl Route {
                 let hash = tuple.hash_field(*position, 0);
                 Some((key_owner(hash, self.instances), hash))
             }
-            Rule::Turns { among, next } => {
-                *next = if *next + 1 == among.len() { 0 } else { *next + 1 };
-                Some((among[*next], 0))
+            Rule::Turns(last) => {
+                *last = if *last + 1 == self.instances { 0 } else { *last + 1 };
+                Some((*last, 0))
             }
             _ => None,
         }
@@ -172,7 +163,7 @@ impl Route {
                 scratch.set(tuple);
                 chooser.0(Record { origin, values: &scratch.values }, instances, chosen)?;
             }
-            (Rule::Field(_) | Rule::Turns { .. }, _) => {
+            (Rule::Field(_) | Rule::Turns(_), _) => {
                 let (index, hash) = self.pick(tuple).expect("a common rule");
                 chosen.push(index);
                 return Ok(hash);

@@ -20,6 +20,8 @@ use crate::{Failure, Fatal, Next, Record, Source, SourceContext, Spout, SpoutCon
 
 /// The time between two positions of a busy source, under at-least-once.
 const STRETCH: Duration = Duration::from_millis(50);
+/// Under at-most-once, how long a busy source reads before it waits for the master's record.
+const HOLD: Duration = Duration::from_millis(5);
 /// A tuple that fails this often fails the job.
 const MAX_FAILURES: u32 = 20;
 /// The wait before a failed tuple is sent again doubles from 1 ms up to this.
@@ -196,17 +198,17 @@ impl<S: Source> Reading<S> {
         Ok(Next::More)
     }
 
-    fn after_pass(&mut self, context: &mut SpoutContext<Self>) -> Result<()> {
+    fn after_pass(&mut self, context: &mut SpoutContext<Self>, busy: bool) -> Result<()> {
         let Sending { outbox, .. } = &mut context.sending;
         let due = match outbox.guarantee {
             Guarantee::ExactlyOnce => false,
             Guarantee::AtLeastOnce => self.closed_at.elapsed() > STRETCH,
-            Guarantee::AtMostOnce => !self.ledger.held.is_empty(),
+            Guarantee::AtMostOnce if self.ledger.held.is_empty() => false,
+            Guarantee::AtMostOnce => !busy || self.closed_at.elapsed() > HOLD,
         };
         if !due {
             return Ok(());
         }
-        self.closed_at = Instant::now();
         for part in self.parts.iter_mut().filter(|part| part.started) {
             let position = Position::At(serde_json::to_value(&part.position)?);
             if position != part.closed {
@@ -222,6 +224,7 @@ impl<S: Source> Reading<S> {
             outbox.emit(&tuple, &Roots::NONE)?;
             self.ledger.recycle(tuple);
         }
+        self.closed_at = Instant::now();
         Ok(())
     }
 }

@@ -30,6 +30,12 @@ pub trait Spout: Sized {
     /// Emits what there is, and says when to be called again.
     fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next>;
 
+    /// Called when the topology is deactivated, and when it is activated again. In between,
+    /// [`next`](Self::next) isn't called, but acks and failures still come.
+    fn set_active(&mut self, _active: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Called when a tracked tuple and all that came of it have been processed. Only at-least-once
     /// follows tuples; under the other guarantees this comes straight after the emit.
     fn ack(&mut self, _id: Self::Id) -> Result<()> {

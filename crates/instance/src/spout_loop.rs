@@ -19,12 +19,12 @@ const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_m
 /// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
 const SWEEPS: u32 = 4;
 
-/// What a source does after each pass.
-pub type AfterPass<S> = fn(&mut S, &mut SpoutContext<S>) -> Result<()>;
+/// What a source does after each pass, given whether another follows at once.
+pub type AfterPass<S> = fn(&mut S, &mut SpoutContext<S>, bool) -> Result<()>;
 
 /// Runs one instance of a spout to its end.
 pub fn run_spout<S: Spout>(build: impl FnOnce() -> S, wiring: Wiring) -> Result<()> {
-    SpoutLoop::run(|| Ok(build()), |_, _| Ok(()), wiring)
+    SpoutLoop::run(|| Ok(build()), |_, _, _| Ok(()), wiring)
 }
 
 pub struct SpoutLoop<S: Spout> {
@@ -37,6 +37,7 @@ pub struct SpoutLoop<S: Spout> {
     next: Next,
     /// The length of the current wait, if the spout is idle.
     idle: Option<Duration>,
+    paused: bool,
 }
 
 impl<S: Spout> SpoutLoop<S> {
@@ -61,6 +62,7 @@ impl<S: Spout> SpoutLoop<S> {
             pace: Pace::new(),
             next: Next::More,
             idle: None,
+            paused: false,
         };
         this.spout.open(&mut this.context)?;
         this.serve(plan.settings.message_timeout)?;
@@ -84,6 +86,11 @@ impl<S: Spout> SpoutLoop<S> {
             }
             let woken = board.take(Order::Wake) && self.next != Next::Done;
             self.context.sending.wakes += u64::from(woken);
+            if board.paused.load(Relaxed) != self.paused {
+                self.paused = !self.paused;
+                self.spout.set_active(!self.paused)?;
+                (self.after_pass)(&mut self.spout, &mut self.context, false)?;
+            }
             if woken || matches!(self.next, Next::At(due) if due <= now) {
                 self.next = Next::More;
             }
@@ -108,7 +115,7 @@ impl<S: Spout> SpoutLoop<S> {
 
     #[inline(always)]
     fn can_emit(&self) -> bool {
-        self.next == Next::More && self.context.sending.trees.len() < self.max_pending
+        self.next == Next::More && !self.paused && self.context.sending.trees.len() < self.max_pending
     }
 
     fn pass(&mut self) -> Result<()> {
@@ -122,7 +129,7 @@ impl<S: Spout> SpoutLoop<S> {
                 break;
             }
         }
-        (self.after_pass)(&mut self.spout, &mut self.context)?;
+        (self.after_pass)(&mut self.spout, &mut self.context, self.next == Next::More)?;
         self.context.board.acked.fetch_add(acked as u64, Relaxed);
         self.context.sending.outbox.publish();
         let wait = self.idle.filter(|_| calls == 1).map_or(IDLE.0, |it| IDLE.1.min(it * 2));

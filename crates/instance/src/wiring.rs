@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ardea_plan::{Channel, Component, InstanceId, LogicalPlan, Position, Share};
+use ardea_plan::{Channel, Component, InstanceId, Lane, LogicalPlan, Position, Share};
 use ardea_transport::{Arena, Board, RingSlot, Shared, key};
 use serde::{Deserialize, Serialize};
 
@@ -32,18 +32,20 @@ pub struct Wire {
     pub channel: Channel,
     /// Its ring in this container.
     pub slot: RingSlot,
-    /// Whether both ends are in this container.
-    pub local: bool,
 }
 
 impl Wire {
     /// What makes this channel's edge ids its own.
     pub(crate) fn salt(&self) -> u64 {
-        key::hash_integer(self.slot.number as u64, 0)
+        let Channel { from, to, lane } = self.channel;
+        let lane = if let Lane::Tuples(input) = lane { input + 1 } else { 0 };
+        let parts = [from.component, from.index, to.component, to.index, lane];
+        parts.into_iter().fold(0, |salt, part| key::hash_integer(part as u64, salt))
     }
 }
 
 /// Tells the master from where a successor would read these partitions, by their numbers.
+/// Under at-most-once it returns when the master has recorded them.
 pub type Reporter = Box<dyn FnMut(Vec<(usize, Position)>) -> std::io::Result<()>>;
 
 /// An assignment, with the things that can't be sent in a message.

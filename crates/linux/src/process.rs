@@ -1,4 +1,4 @@
-//! Children that cannot outlive their parent, and the sockets to them.
+//! Starting, finding and ending processes, and the sockets to children.
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
@@ -14,38 +14,32 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
-use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 /// Names a child's socket as `descriptor:inode`. The inode tells a grandchild, which inherits the
 /// variable and not the socket, that it isn't meant.
 const SOCKET_VARIABLE: &str = "ARDEA_SOCKET";
 
-/// What becomes of a child when the thread that started it is gone.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Orphan {
-    /// The kernel kills it.
-    Killed,
-    /// It sees its socket close, and tidies up.
-    Notified,
+/// Has a command start in a session of its own, out of reach of the terminal's signals.
+pub fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec, this only makes a system call: no allocation, no lock.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) }
 }
 
-/// Starts a child in a session of its own, out of reach of the terminal's signals, with a socket
-/// that it finds through [`parent_socket`].
-pub fn spawn(mut command: Command, orphan: Orphan) -> io::Result<(Child, UnixStream)> {
+/// Starts a detached child, with a socket that it finds through [`parent_socket`]. The kernel kills
+/// it when the calling thread ends.
+pub fn spawn(mut command: Command) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let inode = rustix::fs::fstat(&theirs)?.st_ino;
     command.env(SOCKET_VARIABLE, format!("{}:{inode}", theirs.as_raw_fd()));
     let parent = process::getpid();
     let prepare = move || {
-        process::setsid()?;
         fcntl_setfd(&theirs, FdFlags::empty())?;
-        if orphan == Orphan::Killed {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        }
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };
-    // SAFETY: between fork and exec, `prepare` only makes system calls: no allocation, no lock.
-    unsafe { command.pre_exec(prepare) };
+    // SAFETY: as in `detach`.
+    unsafe { detach(&mut command).pre_exec(prepare) };
     Ok((command.spawn()?, ours))
 }
 
@@ -109,21 +103,36 @@ pub fn kill_group(leader: u32) {
     }
 }
 
-/// Waits for the members of a killed group that this process has adopted.
-pub fn reap_group(leader: u32) {
-    if let Some(leader) = pid(leader) {
-        while retry_on_intr(|| process::waitpgid(leader, WaitOptions::empty())).is_ok() {}
+/// Kills any process.
+pub fn kill(id: u32) {
+    if let Some(id) = pid(id) {
+        let _ = process::kill_process(id, Signal::KILL);
     }
 }
 
-/// Kills and reaps a group, but only if this process has adopted its leader. The id can then
-/// belong to no other.
-pub fn end_adopted_group(leader: u32) {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
-    if pid(leader).is_some_and(|leader| process::waitid(WaitId::Pid(leader), options).is_ok()) {
-        kill_group(leader);
-        reap_group(leader);
+/// Waits until any process has ended.
+pub fn outlive(id: u32) {
+    if let Some(Ok(process)) = pid(id).map(|id| process::pidfd_open(id, PidfdFlags::empty())) {
+        let _ = retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
     }
+}
+
+/// Each other process of this user's that was started with a variable, and its value there.
+pub fn marked(variable: &str) -> Vec<(u32, String)> {
+    let prefix = format!("{variable}=");
+    let ids = std::fs::read_dir("/proc").into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let value = |id: u32| {
+        let environment = std::fs::read(format!("/proc/{id}/environ")).ok()?;
+        let value = environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(prefix.as_bytes()))?;
+        Some((id, String::from_utf8_lossy(value).into_owned()))
+    };
+    ids.filter(|&id| id != std::process::id()).filter_map(value).collect()
+}
+
+/// Sends this process's stderr to a file from now on, and perhaps its stdout.
+pub fn redirect(file: &std::fs::File, stdout: bool) -> io::Result<()> {
+    rustix::stdio::dup2_stderr(file)?;
+    Ok(if stdout { rustix::stdio::dup2_stdout(file) } else { Ok(()) }?)
 }
 
 /// Lets this process open as many files as it may ask for.

@@ -1,11 +1,20 @@
 //! Every decision about a running topology. Events and the time go in, and actions come out, so
 //! tests need no processes and no clock.
 
+mod allocation;
 mod assign;
 mod master;
+mod protocol;
+mod record;
 mod retry;
+mod status;
+mod supervision;
 
-pub use master::{Action, Crash, Event, Master, Outcome};
+pub use allocation::{Exit, Grant, Request};
+pub use master::{Action, Command, Event, Master};
+pub use protocol::{ContainerPlan, Crash, Identity, InstanceReport, Life, Orders, Peer, Report, Start};
+pub use record::{Outcome, Record};
+pub use status::{ContainerStatus, InstanceStatus, State, Status};
 
 #[cfg(test)]
 mod tests;

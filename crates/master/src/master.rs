@@ -1,176 +1,300 @@
-//! The state machine that starts instances, restarts them, and says how the job ended.
+//! The state machine: its events, its actions and its timers.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
-use ardea_plan::{Guarantee, InstanceId, LogicalPlan, Position, Share};
+use ardea_plan::{Guarantee, LogicalPlan, PackingPlan, Placement, Share};
 use serde::{Deserialize, Serialize};
 
 use crate::assign::assign;
-use crate::retry::Failures;
+use crate::{Exit, Grant, Identity, Orders, Outcome, Record, Report, Request};
 
-/// How an instance was lost.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Crash {
-    /// The error, the panic or the signal.
-    pub cause: String,
-    /// The tuple that it was working on.
-    pub tuple: Option<String>,
-    /// A restart can't cure it.
-    pub fatal: bool,
-}
+/// Timers are rounded up to this, so that many of them share one look at the containers.
+const TICK: Duration = Duration::from_millis(25);
+/// The time between two inventories, which find grants that a lost message would leak.
+const INVENTORY: Duration = Duration::from_secs(30);
+/// How long a container has to stop by itself.
+const GRACE: Duration = Duration::from_secs(5);
+const NOTICES: usize = 100;
 
 /// Something that happened.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Event {
-    /// An instance came to the end of its input, and is gone.
-    Finished(InstanceId),
-    /// An instance is gone, and didn't finish.
-    Crashed(InstanceId, Crash),
-    /// A source's instance has come this far in these partitions.
-    Positions(InstanceId, Vec<(usize, Position)>),
-    /// The job is to end now, in this way.
+    /// The scheduler has granted a container.
+    Granted(Grant),
+    /// The grant with this id is over.
+    Exited(String, Exit),
+    /// The scheduler holds these grants for the topology.
+    Inventory(Vec<String>),
+    /// A container's heartbeat.
+    Report(Report),
+    /// The user wants something.
+    Command(Command),
+}
+
+/// What a user can ask for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Pause the spouts, or let them go on.
+    Pause(bool),
+    /// Stop one container or all, and launch them again.
+    Restart(Option<usize>),
+    /// End the job in this way.
     End(Outcome),
 }
 
 /// Something to do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Action {
-    /// Start an instance.
-    Start {
-        /// Which one.
-        instance: InstanceId,
-        /// How often it has been started before.
-        incarnation: u32,
-        /// What it is to read, if it is a source.
-        shares: Vec<Share>,
-    },
-    /// Have a spout's instance fail every tuple that it has pending.
-    FailPending(InstanceId),
-    /// Tell the user.
-    Notice(String),
-    /// Stop whatever still runs. No action follows.
-    End(Outcome),
+    /// Store [`Master::record`], and take no other action unless that worked.
+    Save,
+    /// Ask the scheduler for a container, in place of any earlier request for it.
+    Request(Request),
+    /// Withdraw the request for this container.
+    Cancel(usize),
+    /// Start a stream manager in the grant with this id.
+    Launch(String, Identity),
+    /// Give back the grant with this id, and end whatever runs in it.
+    Release(String),
+    /// Ask the scheduler for an [`Event::Inventory`].
+    TakeInventory,
+    /// Send a container its orders.
+    Order(Identity, Orders),
 }
 
-/// How a job ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    /// Every input ended, and every instance finished.
-    Finished,
-    /// It was told to stop.
-    Stopped,
-    /// Whoever read its standard output has had enough.
-    OutputClosed,
-    /// It failed, for this reason.
-    Failed(String),
-}
-
+/// What isn't recorded of a container.
 #[derive(Default)]
-struct Unfinished {
-    starts: u32,
-    failures: Failures,
-    /// In the order of their numbers.
-    shares: Vec<Share>,
+pub(crate) struct Slot {
+    /// How often it has been asked for since it was last granted.
+    pub requests: u32,
+    /// When to ask again, to give it up, or to stop waiting for it to stop.
+    pub deadline: Duration,
+    pub report: Option<Report>,
+    pub confirmed: u64,
+    /// Its instances' back-offs have been seen to up to this time.
+    pub ordered_at: Duration,
 }
 
-/// One topology's master. Times are measured from any fixed moment.
+/// One topology's master. Times are measured from a moment that its successors share.
 pub struct Master {
-    plan: LogicalPlan,
-    instances: BTreeMap<InstanceId, Unfinished>,
-    to_start: BTreeSet<(Duration, InstanceId)>,
-    actions: VecDeque<Action>,
-    ended: bool,
+    pub(crate) plan: LogicalPlan,
+    pub(crate) placement: Placement,
+    /// The job model: by component and index, the partitions that each instance reads.
+    pub(crate) shares: Vec<Vec<Vec<Share>>>,
+    pub(crate) epoch: u64,
+    pub(crate) record: Record,
+    pub(crate) slots: Vec<Slot>,
+    /// The container of each grant in use.
+    pub(crate) grants: HashMap<String, usize>,
+    /// When each of the others was given back.
+    pub(crate) released: HashMap<String, Duration>,
+    /// The containers that have been asked for.
+    pub(crate) wanted: BTreeSet<usize>,
+    /// The containers that are owed orders.
+    pub(crate) owed: BTreeSet<usize>,
+    pub(crate) orders_sent: u64,
+    pub(crate) unfinished: usize,
+    pub(crate) actions: VecDeque<Action>,
+    pub(crate) now: Duration,
+    pub(crate) save_by: Option<Duration>,
+    review_at: Duration,
+    inventory_at: Duration,
 }
 
 impl Master {
-    /// Takes over the partitions of a valid plan, which is left with none.
-    pub fn new(plan: &mut LogicalPlan) -> Self {
-        let mut instances = BTreeMap::new();
-        for (component, it) in plan.components.iter_mut().enumerate() {
-            let shares = assign(std::mem::take(&mut it.partitions), it.parallelism);
-            for (index, shares) in shares.into_iter().enumerate() {
-                let instance = Unfinished { shares, ..Unfinished::default() };
-                instances.insert(InstanceId { component, index }, instance);
-            }
+    /// Takes over a valid plan from where the record leaves it. `epoch` is above that of every
+    /// earlier master, and `survivors` are the grants that the scheduler still holds.
+    pub fn new(
+        (mut plan, packing): (LogicalPlan, PackingPlan),
+        (epoch, mut record): (u64, Record),
+        survivors: Vec<String>,
+        now: Duration,
+    ) -> Self {
+        let sources = plan.components.iter_mut();
+        let shares = sources.map(|it| assign(std::mem::take(&mut it.partitions), it.parallelism)).collect();
+        if record.containers.is_empty() {
+            record.containers.resize_with(packing.0.len(), Default::default);
+            record.instances = plan.components.iter().map(|it| vec![Default::default(); it.parallelism]).collect();
+            record.losses.resize(plan.components.len(), 0);
+            record.counts.resize_with(plan.components.len(), Default::default);
         }
-        let to_start = instances.keys().map(|&instance| (Duration::ZERO, instance)).collect();
-        Self { plan: plan.clone(), instances, to_start, actions: VecDeque::new(), ended: false }
+        let held = record.containers.iter().enumerate();
+        let grants = HashMap::from_iter(held.filter_map(|(id, it)| Some((it.grant.as_ref()?.id.clone(), id))));
+        let mut master = Self {
+            placement: Placement::new(&plan, packing),
+            slots: record.containers.iter().map(|it| Slot { confirmed: it.sequence, deadline: now, ..Slot::default() }).collect(),
+            unfinished: record.instances.iter().flatten().filter(|it| !it.finished).count(),
+            released: HashMap::new(),
+            wanted: BTreeSet::new(),
+            owed: BTreeSet::new(),
+            orders_sent: 0,
+            actions: VecDeque::new(),
+            save_by: None,
+            review_at: now,
+            inventory_at: now + INVENTORY,
+            plan,
+            shares,
+            epoch,
+            record,
+            grants,
+            now,
+        };
+        master.adopt(survivors);
+        master
+    }
+
+    /// What [`Action::Save`] stores.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Whether the job has ended, and every container has been given back.
+    pub fn is_over(&self) -> bool {
+        self.record.outcome.is_some() && self.grants.is_empty()
+    }
+
+    /// Why a command can't be obeyed, if it can't.
+    pub fn refusal(&self, command: &Command) -> Option<String> {
+        let last = self.slots.len() - 1;
+        match command {
+            Command::Restart(Some(id)) if *id > last => Some(format!("there is no container {id}; the ids are 0 to {last}")),
+            Command::Restart(_) if self.plan.guarantee() == Guarantee::ExactlyOnce => {
+                Some("exactly-once would lose its state in a restart; kill the topology and submit it again".to_owned())
+            }
+            _ => None,
+        }
     }
 
     /// Takes an event.
     pub fn handle(&mut self, event: Event, now: Duration) {
+        self.advance(now);
         match event {
-            _ if self.ended => {}
-            Event::Finished(instance) => {
-                self.instances.remove(&instance);
-                if self.instances.is_empty() {
-                    self.end(Outcome::Finished);
+            Event::Granted(grant) => self.granted(grant),
+            Event::Exited(grant, exit) => self.exited(grant, exit),
+            Event::Inventory(grants) => self.release_surplus(grants),
+            Event::Report(report) => self.hear(report),
+            Event::Command(command) if self.refusal(&command).is_some() => {}
+            Event::Command(Command::Pause(paused)) => {
+                self.record.paused = paused;
+                self.owed.extend(0..self.slots.len());
+                self.save();
+            }
+            Event::Command(Command::Restart(only)) => {
+                for id in only.map_or(0..self.slots.len(), |id| id..id + 1) {
+                    self.record.containers[id].restarting = self.record.containers[id].grant.is_some();
+                    self.stop(id);
                 }
             }
-            Event::Crashed(instance, crash) => self.recover(instance, &crash, now),
-            Event::Positions(instance, positions) => {
-                let Some(Unfinished { shares, .. }) = self.instances.get_mut(&instance) else {
-                    return;
-                };
-                for (number, position) in positions {
-                    if let Ok(at) = shares.binary_search_by_key(&number, |share| share.number) {
-                        shares[at].position = position;
-                    }
-                }
-            }
-            Event::End(outcome) => self.end(outcome),
+            Event::Command(Command::End(outcome)) => self.end(outcome),
         }
     }
 
     /// The next thing to do by now.
     pub fn poll_action(&mut self, now: Duration) -> Option<Action> {
+        self.advance(now);
+        if self.review_at <= now {
+            self.review();
+        }
+        if self.save_by.take_if(|by| *by <= now).is_some() {
+            for (id, (slot, container)) in self.slots.iter_mut().zip(&self.record.containers).enumerate() {
+                if std::mem::replace(&mut slot.confirmed, container.sequence) != container.sequence && slot.awaits_confirmation() {
+                    self.owed.insert(id);
+                }
+            }
+            return Some(Action::Save);
+        }
         self.actions.pop_front().or_else(|| {
-            self.deadline().filter(|&due| due <= now)?;
-            let (_, instance) = self.to_start.pop_first()?;
-            let Unfinished { starts, shares, .. } = self.instances.get_mut(&instance)?;
-            *starts += 1;
-            Some(Action::Start { instance, incarnation: *starts - 1, shares: shares.clone() })
+            loop {
+                let id = self.owed.pop_first()?;
+                if let Some(orders) = self.orders(id) {
+                    return Some(Action::Order(self.identity(id), orders));
+                }
+            }
         })
     }
 
-    /// When there will be something to do, even if no event comes.
-    pub fn deadline(&self) -> Option<Duration> {
-        self.to_start.first().map(|&(due, _)| due)
+    /// When there may be something to do, even if no event comes.
+    pub fn deadline(&self) -> Duration {
+        self.save_by.map_or(self.review_at, |by| by.min(self.review_at))
     }
 
-    fn recover(&mut self, instance: InstanceId, crash: &Crash, now: Duration) {
-        let Some(Unfinished { failures, .. }) = self.instances.get_mut(&instance) else { return };
-        let (backoff, count) = (failures.record(now, &self.plan.settings), failures.count);
-        let mut report = format!("{} failed: {}", self.plan.label(instance), crash.cause);
-        report.extend(crash.tuple.iter().map(|tuple| format!("\n  on the tuple {tuple}")));
-        let verdict = match (self.plan.guarantee(), backoff) {
-            _ if crash.fatal => String::new(),
-            (Guarantee::ExactlyOnce, _) => {
-                "\n  exactly-once can't go on without it, since the result could be wrong"
-                    .to_owned()
-            }
-            (_, None) if count == 1 => "\n  `retries` is 0, so it isn't restarted".to_owned(),
-            (_, None) => format!("\n  giving up after {count} failures in a row"),
-            (guarantee, Some(backoff)) => {
-                let retries = self.plan.settings.retries;
-                let notice = format!("{report}\n  restarting it (retry {count} of {retries})");
-                self.actions.push_back(Action::Notice(notice));
-                if guarantee == Guarantee::AtLeastOnce {
-                    let spouts = self.plan.spouts_above(instance.component).into_iter();
-                    let spouts = spouts.flat_map(|spout| self.plan.instances_of(spout));
-                    self.actions.extend(spouts.map(Action::FailPending));
-                }
-                self.to_start.insert((now + backoff, instance));
-                return;
-            }
-        };
-        self.end(Outcome::Failed(report + &verdict));
+    /// A master that was itself held up has heard nothing, and mustn't blame its containers.
+    fn advance(&mut self, now: Duration) {
+        let late = now.saturating_sub(self.deadline().max(self.now));
+        if late > self.plan.settings.heartbeat_timeout / 4 {
+            self.slots.iter_mut().for_each(|slot| slot.deadline = slot.deadline.saturating_add(late));
+        }
+        self.now = now;
     }
 
-    fn end(&mut self, outcome: Outcome) {
-        self.ended = true;
-        self.to_start.clear();
-        self.actions.push_back(Action::End(outcome));
+    fn review(&mut self) {
+        // Never so far ahead that being held up could pass for sleep.
+        self.review_at = self.inventory_at.min(self.after(self.plan.settings.heartbeat_timeout / 4));
+        if self.inventory_at <= self.now {
+            self.inventory_at = self.now + INVENTORY;
+            self.released.retain(|_, at| self.now.saturating_sub(*at) < 20 * INVENTORY);
+            self.actions.push_back(Action::TakeInventory);
+        }
+        for id in 0..self.slots.len() {
+            if self.slots[id].deadline <= self.now {
+                self.expire(id);
+            }
+            self.review_by(self.slots[id].deadline);
+            self.review_backoffs(id);
+        }
+    }
+
+    pub(crate) fn after(&self, wait: Duration) -> Duration {
+        self.now.saturating_add(wait)
+    }
+
+    pub(crate) fn review_by(&mut self, time: Duration) {
+        self.review_at = self.review_at.min(if time <= self.now { time } else { time.max(self.now + TICK) });
+    }
+
+    pub(crate) fn set_deadline(&mut self, id: usize, wait: Duration) {
+        self.slots[id].deadline = self.after(wait);
+        self.review_by(self.slots[id].deadline);
+    }
+
+    /// Has the record stored before the next action.
+    pub(crate) fn save(&mut self) {
+        self.save_within(Duration::ZERO);
+    }
+
+    pub(crate) fn save_within(&mut self, wait: Duration) {
+        self.save_by = Some(self.save_by.unwrap_or(Duration::MAX).min(self.after(wait)));
+    }
+
+    pub(crate) fn identity(&self, container: usize) -> Identity {
+        Identity { container, generation: self.record.containers[container].generation }
+    }
+
+    pub(crate) fn notice(&mut self, text: String) {
+        let notices = &mut self.record.notices;
+        notices.push_back((notices.back().map_or(1, |last| last.0 + 1), text));
+        notices.drain(..notices.len().saturating_sub(NOTICES));
+        self.save();
+    }
+
+    pub(crate) fn is_stopping(&self, id: usize) -> bool {
+        self.record.outcome.is_some() || self.record.containers[id].restarting
+    }
+
+    /// Gives a container that is to stop its time to do so, if anything can be running in it.
+    pub(crate) fn stop(&mut self, id: usize) {
+        self.save();
+        if self.record.containers[id].grant.is_some() {
+            self.set_deadline(id, if self.record.containers[id].begun { GRACE } else { Duration::ZERO });
+            self.owed.insert(id);
+        }
+    }
+
+    pub(crate) fn end(&mut self, outcome: Outcome) {
+        if self.record.outcome.is_none() {
+            self.record.outcome = Some(outcome);
+            self.actions.extend(std::mem::take(&mut self.wanted).into_iter().map(Action::Cancel));
+            (0..self.slots.len()).for_each(|id| self.stop(id));
+        }
     }
 }

@@ -107,6 +107,7 @@ fn split(draft: &mut Draft<'_>) -> Option<Builtin> {
     let (named_at, into) = into.unwrap_or((value, Some(name)));
     fields[field] = into?;
     draft.emit(fields, named_at)?;
+    draft.component.traffic = 4;
     Some(Builtin::Split(Split { field, on }))
 }
 

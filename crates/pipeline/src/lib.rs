@@ -4,6 +4,7 @@ mod builtin;
 mod components;
 mod document;
 mod node;
+mod settings;
 mod topology;
 mod variables;
 

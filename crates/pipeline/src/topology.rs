@@ -5,35 +5,33 @@ use std::io::Read;
 use std::path::Path;
 
 use ardea_plan::{
-    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_INSTANCES, Place,
-    Problem, Settings, Stream, suggest,
+    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_COMPONENTS, Place,
+    Problem, Problems, Stream, suggest,
 };
 
 use crate::components::{Draft, USES, Use};
 use crate::document::{Document, Keys, Value};
 use crate::node::Node;
+use crate::settings::{configure, packing, resources};
 use crate::variables::{self, Variables};
 
 /// The most bytes that a topology's file may have.
 const MAX_FILE: u64 = 4 << 20;
 
-/// Reads a topology. The plan comes with the mistakes which it can't show itself, and is missing if
-/// they are too bad.
-pub fn load(path: &Path, given: &BTreeMap<String, String>) -> (Option<LogicalPlan>, Vec<Problem>) {
+/// Reads a topology. The plan comes with the mistakes which it can't show itself, unless they are
+/// too bad for there to be one.
+pub fn load(path: &Path, given: &BTreeMap<String, String>) -> Result<(LogicalPlan, Vec<Problem>), Problems> {
     let variables = Variables { given, folder: path.parent().unwrap_or(path) };
     let document =
         Document { file: path.display().to_string(), variables, problems: Default::default() };
-    let (yaml, root) = match parse(path, &document) {
-        Ok(parsed) => parsed,
-        Err(problem) => return (None, vec![problem]),
-    };
+    let (yaml, root) = parse(path, &document)?;
     let plan = read(path, &document, &root);
     let (mut problems, names) = (document.problems.take(), variables::names(&yaml));
     problems.extend(given.keys().filter(|name| !names.contains(name.as_str())).map(|name| {
         let hint = suggest(name, &names);
         Place::named("--set").problem(format!("the topology has no variable `{name}`; {hint}"))
     }));
-    (plan, problems)
+    plan.map(|plan| (plan, problems.clone())).ok_or(Problems(problems))
 }
 
 fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem> {
@@ -54,20 +52,21 @@ fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem
 
 fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan> {
     let top = document.root(root).map()?;
-    top.allow(&["name", "components", "guarantee", "config"]);
+    top.allow(&["name", "components", "guarantee", "containers", "packing", "config"]);
     let stem = || path.file_stem().unwrap_or_default().to_string_lossy().replace([' ', '.'], "-");
     let name = top.get("name").and_then(Value::text).unwrap_or_else(stem);
     let mut plan = LogicalPlan::new(&name, top.get("name").unwrap_or(document.root(root)).place());
     let guarantee =
         top.get("guarantee").and_then(|it| it.choice(&Guarantee::ALL.map(Guarantee::name)));
     plan.settings.guarantee = guarantee.map(|position| Guarantee::ALL[position]);
+    plan.packing = packing(&top);
     if let Some(config) = top.get("config").and_then(Value::map) {
         configure(&config, &mut plan.settings);
     }
     let components = top.require("components")?;
     let entries = components.entries()?;
-    if entries.len() > MAX_INSTANCES {
-        return components.refuse_key(format!("the limit is {MAX_INSTANCES} components"));
+    if entries.len() > MAX_COMPONENTS {
+        return components.refuse_key(format!("the limit is {MAX_COMPONENTS} components"));
     }
     let outlines: Vec<_> = entries.into_iter().map(|entry| outline(entry, &mut plan)).collect();
     let mut fields = vec![None; outlines.len()];
@@ -95,25 +94,10 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
             instances => Some(instances),
         });
         component.parallelism = parallelism.unwrap_or(component.parallelism);
+        component.resources = resources(keys.get("resources"), component.resources);
+        component.traffic = keys.get("traffic").and_then(Value::number).unwrap_or(component.traffic);
     }
     Some(plan)
-}
-
-fn configure(config: &Keys<'_>, settings: &mut Settings) {
-    config.allow(&["max_pending", "message_timeout", "retries", "retry_window"]);
-    *settings = Settings {
-        guarantee: settings.guarantee,
-        max_pending: config
-            .get("max_pending")
-            .and_then(Value::number)
-            .unwrap_or(settings.max_pending),
-        message_timeout: config.get("message_timeout").and_then(Value::duration),
-        retries: config.get("retries").and_then(Value::number).unwrap_or(settings.retries),
-        retry_window: config
-            .get("retry_window")
-            .and_then(Value::duration)
-            .unwrap_or(settings.retry_window),
-    };
 }
 
 /// Adds a component to the plan with its kind and its inputs, and returns what is needed for the rest.
@@ -137,8 +121,7 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
         component.inputs.push(Input { from, stream, grouping, variant: 0, place: value.place() });
     }
     plan.components.push(component);
-    let common: &[_] =
-        if reads { &["use", "from", "parallelism"] } else { &["use", "parallelism"] };
+    let common = &["from", "use", "parallelism", "resources", "traffic"][usize::from(!reads)..];
     keys.zip(kind).inspect(|(keys, kind)| keys.allow(&[common, kind.keys].concat()))
 }
 

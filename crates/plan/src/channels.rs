@@ -1,7 +1,5 @@
 //! A plan's instances, and the one-way channels between them.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{Grouping, Guarantee, LogicalPlan};
@@ -27,12 +25,24 @@ pub struct Channel {
 }
 
 /// What a channel carries. Acks have their own lane, so that they never wait behind tuples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lane {
     /// Tuples and markers for the reader's input at this position.
     Tuples(usize),
     /// Acks, from a bolt back to a spout.
     Acks,
+}
+
+/// The channels from one component to another.
+#[derive(Clone, Copy)]
+pub(crate) struct Bundle {
+    pub from: usize,
+    pub to: usize,
+    /// How many of the reader's instances get anything.
+    pub readers: usize,
+    pub lane: Lane,
+    /// A sender with readers in its own container writes to no others.
+    pub prefers_local: bool,
 }
 
 /// The instance that owns a key. Each owns one range of hashes, so any parallelism divides them.
@@ -71,29 +81,34 @@ impl LogicalPlan {
         above
     }
 
-    /// Every channel. Those of one sender to one input are adjacent, in the receivers' order.
-    pub fn channels(&self) -> impl Iterator<Item = Channel> {
-        self.bundles().flat_map(|(from, to, receivers, lane)| {
-            self.instances_of(from).flat_map(move |from| {
-                let to = move |index| InstanceId { component: to, index };
-                receivers.clone().map(move |index| Channel { from, to: to(index), lane })
-            })
-        })
+    /// For each component, the most channels that an instance writes and reads: of tuples, and of acks.
+    pub fn fans(&self) -> Vec<[[usize; 2]; 2]> {
+        let mut fans = vec![[[0; 2]; 2]; self.components.len()];
+        for Bundle { from, to, readers, lane, .. } in self.bundles() {
+            let lane = usize::from(lane == Lane::Acks);
+            fans[from][lane][0] += readers;
+            fans[to][lane][1] += self.components[from].parallelism;
+        }
+        fans
     }
 
-    /// The channels between each pair of components: sender, receiver, its instances, and lane.
-    fn bundles(&self) -> impl Iterator<Item = (usize, usize, Range<usize>, Lane)> {
+    pub(crate) fn bundles(&self) -> impl Iterator<Item = Bundle> {
         let tracked = self.guarantee() == Guarantee::AtLeastOnce;
         self.components.iter().enumerate().flat_map(move |(bolt, component)| {
-            let tuples =
-                component.inputs.iter().enumerate().filter_map(move |(position, input)| {
-                    let global = input.grouping == Grouping::Global;
-                    let receivers = 0..if global { 1 } else { component.parallelism };
-                    Some((self.find(&input.from)?, bolt, receivers, Lane::Tuples(position)))
-                });
+            let tuples = component.inputs.iter().enumerate().filter_map(move |(position, input)| {
+                Some(Bundle {
+                    from: self.find(&input.from)?,
+                    to: bolt,
+                    readers: if input.grouping == Grouping::Global { 1 } else { component.parallelism },
+                    lane: Lane::Tuples(position),
+                    prefers_local: input.grouping == Grouping::LocalOrShuffle,
+                })
+            });
             let spouts = if tracked { self.spouts_above(bolt) } else { Vec::new() };
-            let acks = move |it: usize| (bolt, it, 0..self.components[it].parallelism, Lane::Acks);
-            tuples.chain(spouts.into_iter().map(acks))
+            tuples.chain(spouts.into_iter().map(move |to| {
+                let readers = self.components[to].parallelism;
+                Bundle { from: bolt, to, readers, lane: Lane::Acks, prefers_local: false }
+            }))
         })
     }
 }

@@ -1,9 +1,14 @@
-//! What a topology is, as plain data: its components, the channels between their instances, and
-//! the mistakes that it can hold. Nothing here does I/O.
+//! What a topology is, as plain data: its components, the channels between their instances,
+//! their containers, and the mistakes that it can hold. Nothing here does I/O.
 
 mod channels;
 mod logical;
+mod overrides;
+mod packers;
+mod packing;
+mod placement;
 mod problem;
+mod resources;
 mod validate;
 
 pub use channels::{Channel, InstanceId, Lane, key_owner};
@@ -11,8 +16,13 @@ pub use logical::{
     Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Position,
     Settings, Share, Stream,
 };
+pub use overrides::Overrides;
+pub use packers::Strategy;
+pub use packing::{Bins, Container, Packer, Packing, PackingPlan};
+pub use placement::Placement;
+pub use resources::Resources;
 pub use problem::{Place, Problem, Problems, suggest};
-pub use validate::{MAX_CHANNELS, MAX_INSTANCES};
+pub use validate::{MAX_COMPONENTS, check_name};
 
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Place;
+use crate::{Packing, Place, Resources};
 
 /// The name of the only stream of a component that has one.
 pub const DEFAULT_STREAM: &str = "default";
@@ -19,6 +19,8 @@ pub struct LogicalPlan {
     pub place: Place,
     /// What holds for all of its components.
     pub settings: Settings,
+    /// How its instances go into containers.
+    pub packing: Packing,
     /// The components, in their author's order.
     pub components: Vec<Component>,
 }
@@ -32,10 +34,12 @@ pub struct Settings {
     pub max_pending: usize,
     /// At-least-once: how long a tuple's tree may take before it is failed.
     pub message_timeout: Option<Duration>,
-    /// How many failures of one instance in a row are forgiven.
+    /// How many failures of one instance or container in a row are forgiven.
     pub retries: u32,
     /// A gap this long between two failures starts that count again.
     pub retry_window: Duration,
+    /// A container or a master that is silent for this long is replaced.
+    pub heartbeat_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -46,6 +50,7 @@ impl Default for Settings {
             message_timeout: None,
             retries: 8,
             retry_window: Duration::from_secs(300),
+            heartbeat_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -87,6 +92,10 @@ pub struct Component {
     pub kind: Kind,
     /// The number of its instances.
     pub parallelism: usize,
+    /// What each of them needs.
+    pub resources: Resources,
+    /// How much it emits, compared with the others, for [`Strategy::Traffic`](crate::Strategy::Traffic).
+    pub traffic: u64,
     /// The streams that it reads.
     pub inputs: Vec<Input>,
     /// The streams that it writes.
@@ -109,6 +118,8 @@ impl Component {
             place,
             kind,
             parallelism: 1,
+            resources: Resources::default(),
+            traffic: 1,
             inputs: Vec::new(),
             streams: Vec::new(),
             stateful: false,
@@ -264,7 +275,7 @@ pub struct Share {
 impl LogicalPlan {
     /// An empty plan.
     pub fn new(name: &str, place: Place) -> Self {
-        Self { name: name.to_owned(), place, settings: Settings::default(), components: Vec::new() }
+        Self { name: name.to_owned(), place, settings: Settings::default(), packing: Packing::default(), components: Vec::new() }
     }
 
     /// The guarantee in force: the one asked for, or else exactly-once where there is state to get

@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
-use crate::{Component, Grouping, Guarantee, Input, LogicalPlan, Problem, suggest};
+use crate::{Component, Grouping, Guarantee, Input, LogicalPlan, Problem, Resources, suggest};
 
-/// The most instances that a topology may have.
-pub const MAX_INSTANCES: usize = 1024;
-/// The most channels that a topology may have.
-pub const MAX_CHANNELS: usize = 100_000;
+/// The most components that a topology may have.
+pub const MAX_COMPONENTS: usize = 1024;
+/// The most instances that a topology may have. A root has 16 bits for its spout's.
+const MAX_INSTANCES: usize = 60_000;
+/// The most instances that a container may have.
+pub(crate) const MAX_NEIGHBOURS: usize = 1024;
+/// The most ends of channels that a container may have.
+pub(crate) const MAX_CHANNELS: usize = 200_000;
 
-const NAME_RULE: &str = "use 1 to 100 letters, digits, `-` or `_`";
-
-fn is_name(name: &str) -> bool {
-    (1..=100).contains(&name.chars().count())
-        && name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+/// Checks a name, which may become part of a path. `what` is the kind of thing that it names.
+pub fn check_name(name: &str, what: &str) -> Result<(), String> {
+    let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+    match (1..=200).contains(&name.len()) && name.chars().all(is_allowed) {
+        true => Ok(()),
+        false => Err(format!("`{name}` can't name {what}; use letters, digits, `-` or `_`, up to 200 bytes")),
+    }
 }
 
 impl LogicalPlan {
@@ -21,7 +27,8 @@ impl LogicalPlan {
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<_> =
             self.own_mistakes().into_iter().map(|it| self.place.problem(it)).collect();
-        if self.components.len() > MAX_INSTANCES {
+        if self.components.len() > MAX_COMPONENTS {
+            problems.push(self.place.problem(format!("the limit is {MAX_COMPONENTS} components")));
             return problems;
         }
         for (position, component) in self.components.iter().enumerate() {
@@ -37,10 +44,7 @@ impl LogicalPlan {
     }
 
     fn own_mistakes(&self) -> Vec<String> {
-        let mut mistakes = Vec::new();
-        if !is_name(&self.name) {
-            mistakes.push(format!("`{}` can't name a topology; {NAME_RULE}", self.name));
-        }
+        let mut mistakes = Vec::from_iter(check_name(&self.name, "a topology").err());
         if self.components.is_empty() {
             mistakes.push("the topology has no components; add a source".to_owned());
         }
@@ -50,6 +54,9 @@ impl LogicalPlan {
         if self.settings.message_timeout == Some(Duration::ZERO) {
             mistakes.push("`message_timeout` is 0; leave it out to have no timeout".to_owned());
         }
+        if self.settings.heartbeat_timeout < Duration::from_secs(1) {
+            mistakes.push("`heartbeat_timeout` must be at least 1s".to_owned());
+        }
         let sizes = self.components.iter().map(|component| component.parallelism.max(1));
         let instances = sizes.fold(0, usize::saturating_add);
         if instances > MAX_INSTANCES {
@@ -57,20 +64,22 @@ impl LogicalPlan {
                 "the topology has {instances} instances and the limit is {MAX_INSTANCES}; \
                  lower a parallelism"
             ));
-        } else if self.channels().nth(MAX_CHANNELS).is_some() {
-            mistakes.push(format!(
-                "the topology has more than {MAX_CHANNELS} channels (pairs of connected \
-                 instances); lower a parallelism"
-            ));
+        }
+        if let Some(containers) = self.packing.containers.filter(|it| !(1..=instances).contains(it)) {
+            mistakes.push(format!("{instances} instances can't fill {containers} containers; ask for 1 to {instances}"));
         }
         mistakes
     }
 
     fn component_mistakes(&self, position: usize, component: &Component) -> Vec<String> {
         let name = &component.name;
-        let mut mistakes = Vec::new();
-        if !is_name(name) {
-            mistakes.push(format!("`{name}` can't name a component; {NAME_RULE}"));
+        let mut mistakes = Vec::from_iter(check_name(name, "a component").err());
+        let (needs, limit) = (component.resources.plus(Resources::STREAM_MANAGER), self.container_limit());
+        if !limit.holds(needs) {
+            mistakes.push(format!(
+                "a container ({limit}) can't hold one instance of `{name}` and a stream manager \
+                 ({needs}); make it larger, or lower the component's resources"
+            ));
         }
         if self.find(name) != Some(position) {
             mistakes.push(format!("there are two components named `{name}`; rename one"));

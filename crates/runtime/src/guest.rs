@@ -1,8 +1,8 @@
 //! The side of a program that Ardea has started, to learn its plan or to run one instance.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
@@ -11,11 +11,14 @@ use std::sync::Arc;
 use ardea_instance::Fatal;
 use ardea_instance::hosting::{Assignment, Stopped, Wiring};
 use ardea_linux::process;
-use ardea_plan::{LogicalPlan, Position, Problem};
+use ardea_plan::{Guarantee, Overrides, Position, Problems};
 use ardea_transport::Arena;
 use serde::{Deserialize, Serialize};
 
-use crate::link;
+use crate::{Description, Log, link};
+
+/// As much as a main thread usually has, so that code behaves alike in both kinds of instance.
+const STACK: usize = 8 << 20;
 
 /// Runs whichever instance it is given, to its end.
 pub type Host = Arc<dyn Fn(Wiring) -> anyhow::Result<()> + Send + Sync>;
@@ -26,8 +29,18 @@ pub type Values = BTreeMap<String, String>;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
     pub values: Values,
-    /// The instance to run, and the number of boards in the arena. With none, the plan is wanted.
-    pub work: Option<(Assignment, usize)>,
+    /// The log that the process has been given.
+    pub log: Option<Log>,
+    pub task: Task,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Task {
+    Describe(Overrides),
+    /// Run this instance, in an arena with this many boards.
+    Work(Box<Assignment>, usize),
+    /// Run a thread for each socket that comes.
+    Share,
 }
 
 impl Request {
@@ -41,16 +54,23 @@ impl Request {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Plan(Option<LogicalPlan>, Vec<Problem>),
+    Plan(Box<Result<Description, Problems>>),
+    Sharing,
     Positions(Vec<(usize, Position)>),
-    Finished,
-    Stopped,
+    /// The instance has finished, or stopped when told to.
+    Ended,
     Failed { cause: String, fatal: bool },
 }
 
 thread_local! {
-    /// What this thread's last panic said, and where.
-    static PANIC: Cell<Option<String>> = const { Cell::new(None) };
+    /// On an instance's thread, what its last panic said and where, or nothing.
+    static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Runs the instance that comes over a socket, on a new thread.
+pub(crate) fn spawn_instance(socket: UnixStream, host: Host, name: &str) -> io::Result<()> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).stack_size(STACK);
+    thread.spawn(move || Parent::hear(socket)?.work(&host)).map(drop)
 }
 
 /// The process or thread that started this one, and what it asked for.
@@ -67,7 +87,7 @@ impl Parent {
         Some(Self::hear(process::parent_socket()?).unwrap_or_else(|_| std::process::exit(2)))
     }
 
-    pub(crate) fn hear(socket: UnixStream) -> io::Result<Self> {
+    fn hear(socket: UnixStream) -> io::Result<Self> {
         link::greet(&socket)?;
         let file = process::receive_file(&socket)?;
         let request = link::receive(&socket).next().ok_or(io::ErrorKind::UnexpectedEof)??;
@@ -79,49 +99,58 @@ impl Parent {
         &self.request.values
     }
 
-    /// Whether it wants the plan, and not an instance.
-    pub fn wants_plan(&self) -> bool {
-        self.request.work.is_none()
+    /// If it wants the plan and not an instance, what the command line changes in that.
+    pub fn overrides(&self) -> Option<&Overrides> {
+        if let Task::Describe(overrides) = &self.request.task { Some(overrides) } else { None }
     }
 
-    /// Answers with the plan, if there is one, and the mistakes that the plan itself can't show.
-    /// Then it ends the process.
-    pub fn describe(self, plan: Option<LogicalPlan>, problems: Vec<Problem>) -> ! {
-        let sent = link::send(&self.socket, &Reply::Plan(plan, problems));
+    /// Answers with the plan or its mistakes, and ends the process.
+    pub fn describe(self, description: Result<Description, Problems>) -> ! {
+        let sent = link::send(&self.socket, &Reply::Plan(Box::new(description)));
         std::process::exit(sent.is_err().into())
     }
 
-    /// Runs the instance that it asked for, and ends the process.
-    pub fn serve(self, host: &Host) -> ! {
+    /// Runs the instances that it asks for, and ends the process.
+    pub fn serve(mut self, host: &Host) -> ! {
+        self.request.log.take().into_iter().for_each(Log::keep);
         // The parent reports a panic, so it isn't printed unless that would lose something.
         if cfg!(panic = "unwind") && std::env::var_os("RUST_BACKTRACE").is_none_or(|it| it == "0") {
-            let (print, instance) = (panic::take_hook(), std::thread::current().id());
-            panic::set_hook(Box::new(move |info| match std::thread::current().id() == instance {
-                true => PANIC.set(Some(info.to_string().replacen(":\n", ": ", 1))),
-                false => print(info),
+            let print = panic::take_hook();
+            panic::set_hook(Box::new(move |info| match PANIC.take() {
+                Some(_) => PANIC.set(Some(info.to_string().replacen(":\n", ": ", 1))),
+                None => print(info),
             }));
         }
         std::process::exit(self.work(host).is_err().into())
     }
 
-    pub(crate) fn work(self, host: &Host) -> io::Result<()> {
+    fn work(self, host: &Host) -> io::Result<()> {
         let Self { socket, file, request } = self;
-        let (assignment, boards) = request.work.ok_or(io::ErrorKind::InvalidInput)?;
+        let Task::Work(assignment, boards) = request.task else {
+            link::send(&socket, &Reply::Sharing)?;
+            loop {
+                spawn_instance(process::receive_file(&socket)?.into(), host.clone(), "instance")?;
+            }
+        };
         process::set_name(&assignment.plan.label(assignment.instance));
-        let reports = socket.try_clone()?;
-        let reporter = Box::new(move |it| link::send(&reports, &Reply::Positions(it)));
+        PANIC.set(Some(String::new()));
+        let (mut reports, waits) = (socket.try_clone()?, assignment.plan.guarantee() == Guarantee::AtMostOnce);
+        let reporter = Box::new(move |positions| {
+            link::send(&reports, &Reply::Positions(positions))?;
+            if waits { reports.read_exact(&mut [0]) } else { Ok(()) }
+        });
         let arena = Arena::open(file, boards)?;
-        let wiring = Wiring { assignment, arena, reporter, choosers: HashMap::new() };
+        let wiring = Wiring { assignment: *assignment, arena, reporter, choosers: HashMap::new() };
         let reply = match panic::catch_unwind(AssertUnwindSafe(|| host(wiring))) {
-            Ok(Ok(())) => Reply::Finished,
-            Ok(Err(error)) if error.is::<Stopped>() => Reply::Stopped,
+            Ok(Ok(())) => Reply::Ended,
+            Ok(Err(error)) if error.is::<Stopped>() => Reply::Ended,
             Ok(Err(error)) => {
                 Reply::Failed { cause: format!("{error:#}"), fatal: error.is::<Fatal>() }
             }
             Err(payload) => {
                 let text = payload.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-                let cause = PANIC.take().unwrap_or_else(|| format!("panicked: {text}"));
+                let cause = PANIC.take().filter(|it| !it.is_empty()).unwrap_or_else(|| format!("panicked: {text}"));
                 Reply::Failed { cause, fatal: false }
             }
         };

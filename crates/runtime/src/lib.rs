@@ -1,18 +1,21 @@
 //! The thin I/O around the master and the instances.
 //!
-//! A [`Job`] drives the master. It starts a stream manager, which makes the shared memory and
-//! supervises the instances. They are all processes or all threads, and run the same code over the
-//! same sockets either way.
+//! [`drive`] runs the master against a [`Scheduler`]. Each container has a stream manager, which
+//! makes the shared memory and supervises the instances. [`Threads`] is all of that in one process.
 
+mod driver;
 mod guest;
-mod job;
-mod link;
+pub mod link;
+mod log;
 mod program;
 mod rings;
 pub mod stream_manager;
 mod supervisor;
+mod threads;
 
-pub use ardea_master::Outcome;
+pub use driver::{Input, Scheduler, Watcher, clock, drive};
 pub use guest::{Host, Parent, Values};
-pub use job::{Hosting, Job, Stopper, Summary, Update};
-pub use program::Program;
+pub use log::Log;
+pub use program::{Description, Program};
+pub use supervisor::{Launcher, explain};
+pub use threads::{Stopper, Summary, Threads};

@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use ardea_linux::process::{self, Orphan};
-use ardea_plan::{LogicalPlan, Place, Problem};
+use ardea_linux::process;
+use ardea_plan::{LogicalPlan, Overrides, Packer, PackingPlan, Place, Problem, Problems};
 use serde::{Deserialize, Serialize};
 
-use crate::guest::{Reply, Request};
-use crate::{Values, link};
+use crate::guest::{Reply, Request, Task};
+use crate::supervisor::Process;
+use crate::{Log, Values, link};
 
 /// How to start a program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,42 +24,68 @@ pub struct Program {
     pub values: Values,
 }
 
-impl Program {
-    pub(crate) fn spawn(&self, orphan: Orphan) -> io::Result<(Child, UnixStream)> {
-        process::spawn(self.command(), orphan)
-    }
+/// A valid topology, ready to run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    /// Its graph.
+    pub plan: LogicalPlan,
+    /// Its containers.
+    pub packing: PackingPlan,
+}
 
+impl Description {
+    /// Checks and packs a plan, which comes with the mistakes that it can't show itself.
+    pub fn new(
+        (mut plan, problems): (LogicalPlan, Vec<Problem>),
+        overrides: &Overrides,
+        packer: Option<&dyn Packer>,
+    ) -> Result<Self, Problems> {
+        Problems::check([problems, overrides.apply(&mut plan), plan.problems()].concat())?;
+        Ok(Self { packing: plan.pack(packer.unwrap_or(&plan.packing.strategy), &[])?, plan })
+    }
+}
+
+impl Program {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.args(&self.arguments).stdin(Stdio::null());
         command
     }
 
-    /// Runs a topology's executable as far as its plan. That comes with the mistakes which it can't
-    /// show itself, and is missing if they are too bad.
-    pub fn describe(&self) -> (Option<LogicalPlan>, Vec<Problem>) {
-        self.ask().unwrap_or_else(|error| {
-            (None, vec![Place::named(self.path.to_string_lossy()).problem(error.to_string())])
-        })
+    pub(crate) fn spawn(&self, log: &Log) -> io::Result<Process> {
+        let mut command = self.command();
+        command.stderr(log.open()?).stdout(if log.stdout { log.open()?.into() } else { Stdio::inherit() });
+        Process::watch(process::spawn(command)?)
     }
 
-    fn ask(&self) -> io::Result<(Option<LogicalPlan>, Vec<Problem>)> {
+    /// Starts it as a process that runs an instance for each socket that it is sent.
+    pub(crate) fn share(&self, log: Log) -> io::Result<Process> {
+        let process = self.spawn(&log)?;
+        Request { values: self.values.clone(), log: Some(log), task: Task::Share }.send(&process.socket, process.socket.as_fd())?;
+        // It must have read all of that before a socket follows.
+        link::receive::<Reply>(&process.socket).next().ok_or_else(|| io::Error::other(process.death.wait().clone()))??;
+        Ok(process)
+    }
+
+    /// Runs a topology's executable as far as its plan.
+    pub fn describe(&self, overrides: Overrides) -> Result<Description, Problems> {
+        let place = Place::named(self.path.to_string_lossy());
+        self.ask(overrides).map_err(|error| place.problem(error.to_string()))?
+    }
+
+    fn ask(&self, overrides: Overrides) -> io::Result<Result<Description, Problems>> {
         let mut command = self.command();
         // Nothing that it prints on the way is a result.
         command.stdout(io::stderr());
-        let (mut child, socket) = process::spawn(command, Orphan::Killed)?;
-        let reply = crate::supervisor::outlast(Some(child.id()), &socket, || {
-            // A program that doesn't listen gives no reply, which is reported below.
-            let _ =
-                Request { values: self.values.clone(), work: None }.send(&socket, socket.as_fd());
-            link::receive(&socket).next()
-        });
-        let status = child.wait()?;
-        match reply.transpose()? {
-            Some(Reply::Plan(plan, problems)) => Ok((plan, problems)),
+        let Process { socket, death, .. } = Process::watch(process::spawn(command)?)?;
+        // A program that doesn't listen gives no reply, which is reported below.
+        let _ = Request { values: self.values.clone(), log: None, task: Task::Describe(overrides) }.send(&socket, socket.as_fd());
+        match link::receive(&socket).next().transpose()? {
+            Some(Reply::Plan(description)) => Ok(*description),
             _ => Err(io::Error::other(format!(
-                "it ended ({status}) without calling `Topology::run`; give it the arguments that \
-                 it needs after `--`, or name a .yaml file or an executable built with Ardea"
+                "{} without calling `Topology::run`; give it the arguments that it needs after \
+                 `--`, or name a .yaml file or an executable built with Ardea",
+                death.wait()
             ))),
         }
     }

@@ -1,203 +1,115 @@
-//! A container's stream manager: it owns the shared memory, does what the master says, and reports
-//! back. No tuple passes through it.
+//! A container's stream manager: it owns the shared memory, follows the master's orders, and reports
+//! back. Tuples between its own instances don't pass through it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
-use std::process::Child;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use ardea_instance::hosting::{Assignment, Wire, take_tuple_in_hand};
 use ardea_linux::process;
-use ardea_master::{Action, Crash, Event};
-use ardea_plan::{InstanceId, LogicalPlan, Share};
-use ardea_transport::{Arena, Board, Counts, Order};
-use serde::{Deserialize, Serialize};
+use ardea_master::{ContainerPlan, Crash, InstanceReport, Life, Orders, Peer, Report, Start};
+use ardea_plan::InstanceId;
+use ardea_transport::{Arena, Board, Bridge, Counts, Order, Shared};
 
-use crate::guest::Reply;
-use crate::supervisor::{Launcher, News, reap};
-use crate::{Host, Program, link, rings};
+use crate::supervisor::News;
+use crate::{Launcher, rings};
 
 /// The time between two looks at the instances' counts.
 const COUNTS_EVERY: Duration = Duration::from_millis(200);
 /// How long instances have to stop by themselves.
 const GRACE: Duration = Duration::from_secs(3);
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Command {
-    /// The first: the plan, and what hosts its instances if they are processes.
-    Launch(Box<LogicalPlan>, Option<Program>),
-    Do(Action),
+/// The connections to other containers.
+pub trait Network {
+    /// Starts serving these bridges, by container. The board's doorbell rings when they have work.
+    fn start(&mut self, bridges: BTreeMap<usize, Bridge>, board: Shared<Board>);
+    /// Learns where some of the containers are.
+    fn meet(&mut self, peers: Vec<Peer>);
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
-    Started(InstanceId, u32),
-    Event(Event),
-    /// For each component.
-    Counts(Vec<Counts>),
-    /// The last, if it can't go on.
-    Broken(String),
-}
-
-enum Input {
-    Command(Command),
+/// What comes to a stream manager.
+pub enum Input {
+    /// From the master.
+    Orders(Orders),
+    /// Each bridge has now had a connection.
+    Linked,
+    /// From an instance.
     News(InstanceId, News),
-    MasterGone,
+    /// End now.
+    Quit,
 }
 
-/// Serves the master that started this process. Every descendant is dead when it returns.
-pub fn main() -> io::Result<()> {
-    let socket =
-        process::parent_socket().ok_or(io::Error::other("only `ardea run` starts this"))?;
-    process::set_name("stream-manager");
-    process::adopt_orphans()?;
-    process::raise_file_limit();
-    let served = serve(&socket, None);
-    process::kill_descendants();
-    served
-}
-
-/// Serves a master until the job ends or the master is gone. Instances are threads if there is a host.
-pub(crate) fn serve(master: &UnixStream, host: Option<Host>) -> io::Result<()> {
-    let (sender, inputs) = mpsc::channel();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            for command in link::receive(master).map_while(Result::ok) {
-                let _ = sender.send(Input::Command(command));
-            }
-            let _ = sender.send(Input::MasterGone);
-        });
-        let served = link::greet(master).and_then(|()| {
-            let Ok(Input::Command(Command::Launch(plan, program))) = inputs.recv() else {
-                return Ok(());
-            };
-            let launcher = program.map(Launcher::Processes).or(host.map(Launcher::Threads));
-            let launcher = launcher.ok_or(io::ErrorKind::InvalidInput)?;
-            let (arena, wires) = rings::lay_out(&plan)?;
-            let (arena, sender, running) = (Arc::new(arena), sender.clone(), HashMap::new());
-            StreamManager { master, plan: *plan, launcher, arena, wires, sender, running }
-                .run(&inputs)
-        });
-        if let Err(error) = served {
-            // If this fails too the master is gone, and there is nobody to tell.
-            let _ = link::send(master, &Report::Broken(error.to_string()));
-        }
-        master.shutdown(Shutdown::Read)
-    })
-}
-
-struct StreamManager<'a> {
-    master: &'a UnixStream,
-    plan: LogicalPlan,
+/// Serves until it is fenced or told to quit. Each report replaces the one before.
+pub fn serve(
+    peer: Peer,
     launcher: Launcher,
+    network: Option<Box<dyn Network>>,
+    (sender, inputs): (Sender<Input>, Receiver<Input>),
+    send: &dyn Fn(Report),
+) -> io::Result<()> {
+    let report = Report { peer, pid: std::process::id(), ..Report::default() };
+    let mut this = StreamManager { launcher, network, sender, report, version: (0, 0), stop_by: None, container: None };
+    let (mut sent, mut sent_at) = (Report::default(), Instant::now());
+    loop {
+        this.look();
+        let timeout = this.container.as_ref().map(|it| it.part.plan.settings.heartbeat_timeout);
+        let heartbeat = timeout.map_or(Duration::MAX, |it| it / 10).clamp(COUNTS_EVERY, Duration::from_secs(1));
+        if this.report != sent || sent_at.elapsed() >= heartbeat {
+            this.report.sequence += 1;
+            (sent, sent_at) = (this.report.clone(), Instant::now());
+            send(sent.clone());
+        }
+        // Orders come in answer to each report, so only news may bring the next one forward.
+        let next_look = Instant::now() + COUNTS_EVERY;
+        while let Ok(input) = inputs.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+            match input {
+                Input::Orders(orders) if orders.version <= this.version => {}
+                Input::Orders(Orders { fenced: true, .. }) | Input::Quit => return Ok(()),
+                Input::Orders(orders) => this.obey(orders)?,
+                Input::Linked => this.report.linked = true,
+                Input::News(instance, news) => this.hear(instance, news),
+            }
+            if this.report != sent || this.is_stopped() != sent.stopped {
+                break;
+            }
+        }
+    }
+}
+
+struct StreamManager {
+    launcher: Launcher,
+    network: Option<Box<dyn Network>>,
+    sender: Sender<Input>,
+    report: Report,
+    /// Of the last orders.
+    version: (u64, u64),
+    stop_by: Option<Instant>,
+    container: Option<Container>,
+}
+
+/// What a stream manager has once it knows its plan.
+struct Container {
+    part: ContainerPlan,
     arena: Arc<Arena>,
     /// By the number of their ring.
     wires: Vec<Wire>,
-    sender: mpsc::Sender<Input>,
-    running: HashMap<InstanceId, Option<Child>>,
+    losses: Vec<u64>,
+    /// For each instance, the first report that has its finish, and the first with its last positions.
+    reported: BTreeMap<InstanceId, (Option<u64>, u64)>,
+    /// What to call when the report with this number is confirmed.
+    waiting: Vec<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
-impl StreamManager<'_> {
-    fn run(&mut self, inputs: &mpsc::Receiver<Input>) -> io::Result<()> {
-        let (mut reported, mut next_counts) = (Vec::new(), Instant::now() + COUNTS_EVERY);
-        let mut stop_by = None;
-        while stop_by.is_none_or(|it| Instant::now() < it && !self.running.is_empty()) {
-            match inputs.recv_timeout(next_counts.saturating_duration_since(Instant::now())) {
-                Ok(Input::Command(Command::Do(Action::Start {
-                    instance,
-                    incarnation,
-                    shares,
-                }))) => {
-                    self.start(instance, incarnation, shares)?;
-                }
-                Ok(Input::Command(Command::Do(Action::FailPending(spout)))) => {
-                    self.board(spout).give(Order::FailPending);
-                }
-                Ok(Input::Command(Command::Do(Action::End(_)))) => {
-                    self.stop();
-                    stop_by = Some(Instant::now() + GRACE);
-                }
-                Ok(Input::News(instance, News::Positions(positions))) => {
-                    self.report(Event::Positions(instance, positions))?;
-                }
-                Ok(Input::News(instance, News::Gone(last_word))) => {
-                    self.bury(instance, last_word)?
-                }
-                Ok(Input::MasterGone) => return Ok(()),
-                Ok(Input::Command(_)) | Err(_) => {}
-            }
-            if Instant::now() >= next_counts {
-                next_counts = Instant::now() + COUNTS_EVERY;
-                let counts = self.counts();
-                if counts != reported {
-                    link::send(self.master, &Report::Counts(counts.clone()))?;
-                    reported = counts;
-                }
-            }
-        }
-        link::send(self.master, &Report::Counts(self.counts()))
+impl Container {
+    fn position(&self, instance: InstanceId) -> usize {
+        self.part.instances.binary_search(&instance).expect("an instance of this container")
     }
 
     fn board(&self, instance: InstanceId) -> &Board {
-        &self.arena.boards()[self.plan.ordinal(instance)]
-    }
-
-    fn report(&self, event: Event) -> io::Result<()> {
-        link::send(self.master, &Report::Event(event))
-    }
-
-    fn counts(&self) -> Vec<Counts> {
-        let mut sums = vec![Counts::default(); self.plan.components.len()];
-        for (instance, board) in self.plan.instances().zip(self.arena.boards()) {
-            sums[instance.component].add(&board.counts());
-        }
-        sums
-    }
-
-    fn start(
-        &mut self,
-        instance: InstanceId,
-        incarnation: u32,
-        shares: Vec<Share>,
-    ) -> io::Result<()> {
-        let own =
-            self.wires.iter().filter(|it| [it.channel.from, it.channel.to].contains(&instance));
-        let (plan, board, wires) =
-            (self.plan.clone(), self.plan.ordinal(instance), own.copied().collect());
-        let assignment = Assignment { plan, instance, incarnation, board, wires, shares };
-        let sender = self.sender.clone();
-        let tell = move |news| drop(sender.send(Input::News(instance, news)));
-        match self.launcher.start(assignment, self.arena.clone(), tell) {
-            Ok(child) => {
-                let pid = child.as_ref().map(Child::id);
-                self.running.insert(instance, child);
-                pid.map_or(Ok(()), |pid| link::send(self.master, &Report::Started(instance, pid)))
-            }
-            Err(error) => {
-                let cause = format!("it can't be started: {error}");
-                self.report(Event::Crashed(instance, Crash { cause, tuple: None, fatal: false }))
-            }
-        }
-    }
-
-    fn bury(&mut self, instance: InstanceId, last_word: Option<Reply>) -> io::Result<()> {
-        let death = self.running.remove(&instance).flatten().map(reap);
-        let (cause, fatal) = match last_word {
-            Some(Reply::Finished | Reply::Stopped) => {
-                return self.report(Event::Finished(instance));
-            }
-            Some(Reply::Failed { cause, fatal }) => (cause, fatal),
-            _ => (death.unwrap_or_else(|| "its thread ended".to_owned()), false),
-        };
-        let ring = self.board(instance).reading.swap(0, Relaxed).checked_sub(1);
-        let wire = ring.and_then(|ring| self.wires.get(ring));
-        let tuple = wire.and_then(|&wire| take_tuple_in_hand(&self.plan, &self.arena, wire));
-        self.arena.boards().iter().for_each(|board| board.doorbell.force());
-        self.report(Event::Crashed(instance, Crash { cause, tuple, fatal }))
+        &self.arena.boards()[self.position(instance)]
     }
 
     fn stop(&self) {
@@ -205,8 +117,117 @@ impl StreamManager<'_> {
     }
 }
 
-impl Drop for StreamManager<'_> {
+impl Drop for Container {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl StreamManager {
+    fn is_stopped(&self) -> bool {
+        let is_idle = || !self.report.instances.iter().any(|it| matches!(it.life, Life::Running(_)));
+        self.stop_by.is_some_and(|by| is_idle() || by <= Instant::now())
+    }
+
+    /// Brings the report up to date with the boards.
+    fn look(&mut self) {
+        self.report.stopped = self.is_stopped();
+        let Some(container) = &mut self.container else { return };
+        // An instance's finish must never be reported without the finishes that led to it.
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for report in &mut self.report.instances {
+                report.counts = container.board(report.instance).counts();
+                if !report.finished && container.board(report.instance).finished.load(SeqCst) {
+                    (report.finished, changed) = (true, true);
+                    container.reported.entry(report.instance).or_default().0 = Some(self.report.sequence + 1);
+                }
+            }
+        }
+    }
+
+    fn obey(&mut self, orders: Orders) -> io::Result<()> {
+        if let (None, Some(part)) = (&self.container, orders.plan) {
+            let (arena, wires, bridges) = rings::lay_out(&part)?;
+            self.report.linked = bridges.is_empty();
+            if let Some(network) = self.network.as_mut().filter(|_| !bridges.is_empty()) {
+                network.start(bridges, arena.boards()[part.instances.len()].clone());
+            }
+            let (arena, losses, reported) = (Arc::new(arena), orders.losses.clone(), BTreeMap::new());
+            self.container = Some(Container { part: *part, arena, wires, losses, reported, waiting: Vec::new() });
+        }
+        let Some(container) = &mut self.container else { return Ok(()) };
+        (self.version, self.report.epoch, self.report.paused) = (orders.version, orders.version.0, orders.paused);
+        self.network.iter_mut().for_each(|network| network.meet(orders.peers.clone()));
+        for (instance, board) in container.part.instances.iter().zip(container.arena.boards()) {
+            if orders.losses[instance.component] > container.losses[instance.component] {
+                board.give(Order::FailPending);
+            }
+            if board.paused.swap(orders.paused, Relaxed) != orders.paused {
+                board.give(Order::Wake);
+            }
+        }
+        container.losses = orders.losses;
+        for report in &mut self.report.instances {
+            let (finish, positions) = container.reported.get(&report.instance).copied().unwrap_or_default();
+            if positions <= orders.confirmed {
+                report.positions.clear();
+            }
+            if finish.is_some_and(|it| it <= orders.confirmed) && !container.board(report.instance).finish_recorded.swap(true, SeqCst) {
+                container.arena.boards()[container.part.instances.len()].doorbell.force();
+            }
+        }
+        container.waiting.extract_if(.., |it| it.0 <= orders.confirmed).for_each(|(_, confirm)| confirm());
+        if orders.stop && self.stop_by.is_none() {
+            container.stop();
+            self.stop_by = Some(Instant::now() + GRACE);
+        }
+        orders.starts.into_iter().for_each(|start| self.start(start));
+        Ok(())
+    }
+
+    fn start(&mut self, Start { instance, incarnation, finished, shares }: Start) {
+        let (reports, Some(container)) = (&mut self.report.instances, &self.container) else { return };
+        let known = reports.binary_search_by_key(&instance, |it| it.instance);
+        if known.is_ok_and(|at| reports[at].incarnation >= incarnation) {
+            return;
+        }
+        container.board(instance).finished.fetch_or(finished, SeqCst);
+        let own = container.wires.iter().filter(|it| [it.channel.from, it.channel.to].contains(&instance));
+        let (plan, board, wires) = (container.part.plan.clone(), container.position(instance), own.copied().collect());
+        let (assignment, sender) = (Assignment { plan, instance, incarnation, board, wires, shares }, self.sender.clone());
+        let tell = move |news| drop(sender.send(Input::News(instance, news)));
+        let life = self.launcher.start(assignment, container.arena.clone(), tell).map_or_else(
+            |error| Life::Crashed(Crash { cause: format!("it can't be started: {error}"), ..Crash::default() }),
+            Life::Running,
+        );
+        match known {
+            Ok(at) => (reports[at].incarnation, reports[at].life) = (incarnation, life),
+            Err(at) => {
+                let (counts, positions) = (Counts::default(), BTreeMap::new());
+                reports.insert(at, InstanceReport { instance, incarnation, life, finished: false, counts, positions });
+            }
+        }
+    }
+
+    fn hear(&mut self, instance: InstanceId, news: News) {
+        let report = self.report.instances.iter_mut().find(|it| it.instance == instance);
+        let (Some(report), Some(container)) = (report, &mut self.container) else { return };
+        match news {
+            News::Positions(positions, confirm) => {
+                report.positions.extend(positions);
+                container.reported.entry(instance).or_default().1 = self.report.sequence + 1;
+                container.waiting.extend(confirm.map(|it| (self.report.sequence + 1, it)));
+            }
+            News::Gone(None) => report.life = Life::Gone,
+            News::Gone(Some(mut crash)) => {
+                let ring = container.board(instance).reading.swap(0, Relaxed).checked_sub(1);
+                let wire = ring.and_then(|ring| container.wires.get(ring));
+                crash.tuple = wire.and_then(|&it| take_tuple_in_hand(&container.part.plan, &container.arena, it));
+                crash.output_closed = crash.cause.contains("Broken pipe") && process::stdout_is_closed();
+                container.arena.boards().iter().for_each(|board| board.doorbell.force());
+                report.life = Life::Crashed(crash);
+            }
+        }
     }
 }

@@ -1,104 +1,128 @@
 //! Starts one instance, as a process or a thread, and finds out how it ended.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use ardea_instance::hosting::Assignment;
-use ardea_linux::process::{self, Orphan};
-use ardea_plan::Position;
+use ardea_linux::process;
+use ardea_master::Crash;
+use ardea_plan::{Guarantee, Position};
 use ardea_transport::Arena;
 
-use crate::guest::{Reply, Request};
-use crate::{Host, Parent, Program, Values, link};
+use crate::guest::{Reply, Request, Task, spawn_instance};
+use crate::{Host, Log, Program, Values, link};
 
-/// As much as a main thread usually has, so that code behaves alike in both kinds of instance.
-const STACK: usize = 8 << 20;
+/// What starts a container's instances.
+pub struct Launcher(Kind);
 
-/// What instances run in.
-pub enum Launcher {
+enum Kind {
     Threads(Host),
-    Processes(Program),
+    /// With the folder of their logs, the container's id, and the process that they share, if they do.
+    Processes(Program, Log, usize, Option<Process>),
+}
+
+/// A child, which the kernel kills when the thread that started it ends.
+#[derive(Clone)]
+pub struct Process {
+    pid: u32,
+    pub socket: Arc<UnixStream>,
+    /// Why it died, once it is dead with all that it started.
+    pub death: Arc<OnceLock<String>>,
 }
 
 /// What is heard of a running instance.
 pub enum News {
-    Positions(Vec<(usize, Position)>),
-    /// It no longer touches shared memory. This was its last word.
-    Gone(Option<Reply>),
+    /// A source has come this far. If it waits until that is recorded, this tells it so.
+    Positions(Vec<(usize, Position)>, Option<Box<dyn FnOnce() + Send>>),
+    /// It no longer touches shared memory.
+    Gone(Option<Crash>),
 }
 
-impl Launcher {
-    /// Starts an instance, and returns its process if it has one. The kernel kills that when the
-    /// calling thread ends.
-    pub fn start(
-        &self,
-        assignment: Assignment,
-        arena: Arc<Arena>,
-        tell: impl Fn(News) + Send + 'static,
-    ) -> io::Result<Option<Child>> {
-        let (child, socket, values) = match self {
-            Self::Processes(program) => {
-                let (child, socket) = program.spawn(Orphan::Killed)?;
-                (Some(child), socket, program.values.clone())
-            }
-            Self::Threads(host) => {
-                let ((ours, theirs), host) = (UnixStream::pair()?, host.clone());
-                let thread =
-                    thread::Builder::new().name(assignment.plan.label(assignment.instance));
-                thread.stack_size(STACK).spawn(move || Parent::hear(theirs)?.work(&host))?;
-                (None, ours, Values::new())
-            }
-        };
-        let request = Request { values, work: Some((assignment, arena.boards().len())) };
-        let pid = child.as_ref().map(Child::id);
+impl Process {
+    pub fn watch((mut child, socket): (Child, UnixStream)) -> io::Result<Self> {
+        let this = Self { pid: child.id(), socket: Arc::new(socket), death: Arc::default() };
+        let Self { pid, socket, death } = this.clone();
         thread::Builder::new().spawn(move || {
-            let last_word = outlast(pid, &socket, || {
-                // An instance that dies before it listens is reported as any other.
-                let _ = request.send(&socket, arena.file());
-                drop(request);
-                link::receive(&socket).find_map(|reply| match reply {
-                    Ok(Reply::Positions(positions)) => {
-                        tell(News::Positions(positions));
-                        None
-                    }
-                    Ok(last) => Some(last),
-                    Err(error) => Some(Reply::Failed { cause: error.to_string(), fatal: true }),
-                })
-            });
-            tell(News::Gone(last_word));
+            process::wait_for_exit(pid);
+            process::kill_group(pid);
+            death.get_or_init(|| child.wait().map_or_else(|error| error.to_string(), explain));
+            // A descendant outside the group may still hold the other end.
+            socket.shutdown(Shutdown::Both)
         })?;
-        Ok(child)
+        Ok(this)
     }
 }
 
-/// Talks to a child until it is dead, with all that it started. It is left to be reaped.
-pub fn outlast<T>(pid: Option<u32>, socket: &UnixStream, talk: impl FnOnce() -> T) -> T {
-    thread::scope(|scope| {
-        if let Some(pid) = pid {
-            scope.spawn(move || {
-                process::wait_for_exit(pid);
-                process::kill_group(pid);
-                // A descendant outside the group may still hold the other end.
-                let _ = socket.shutdown(Shutdown::Both);
+impl Launcher {
+    pub(crate) fn threads(host: Host) -> Self {
+        Self(Kind::Threads(host))
+    }
+
+    /// Runs a container's instances in this program, with their logs in this folder.
+    pub fn processes(program: Program, logs: Log, container: usize) -> Self {
+        Self(Kind::Processes(program, logs, container, None))
+    }
+
+    /// Starts an instance, and returns the id of the process that it is in.
+    pub(crate) fn start(&mut self, assignment: Assignment, arena: Arc<Arena>, tell: impl Fn(News) + Send + 'static) -> io::Result<u32> {
+        let (label, shared) = (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
+        let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
+        let mut request = Request { values: Values::new(), log: None, task: Task::Work(Box::new(assignment), arena.boards().len()) };
+        let (socket, process) = match &mut self.0 {
+            Kind::Threads(host) => {
+                let (ours, theirs) = UnixStream::pair()?;
+                spawn_instance(theirs, host.clone(), &label)?;
+                (Arc::new(ours), None)
+            }
+            Kind::Processes(program, logs, container, process) if shared => {
+                let process = match process.take().filter(|it| it.death.get().is_none()) {
+                    Some(living) => process.insert(living),
+                    None => process.insert(program.share(logs.named(&format!("container-{container}.instances")))?),
+                };
+                let (ours, theirs) = UnixStream::pair()?;
+                process::send_file(&process.socket, theirs.as_fd())?;
+                (Arc::new(ours), Some(process.clone()))
+            }
+            Kind::Processes(program, logs, ..) => {
+                let process = program.spawn(request.log.insert(logs.named(&label)))?;
+                request.values = program.values.clone();
+                (process.socket.clone(), Some(process))
+            }
+        };
+        let pid = process.as_ref().map_or(std::process::id(), |it| it.pid);
+        thread::Builder::new().spawn(move || {
+            // An instance that dies before it listens is reported as any other.
+            let _ = request.send(&socket, arena.file());
+            drop(request);
+            let last_word = link::receive(&socket).find_map(|reply| match reply {
+                Ok(Reply::Positions(positions)) => {
+                    let socket = socket.clone();
+                    let confirm: Box<dyn FnOnce() + Send> = Box::new(move || drop((&*socket).write_all(&[0])));
+                    tell(News::Positions(positions, waits.then_some(confirm)));
+                    None
+                }
+                Ok(last) => Some(last),
+                Err(error) => Some(Reply::Failed { cause: error.to_string(), fatal: true }),
             });
-        }
-        talk()
-    })
+            let death = process.filter(|_| !shared || last_word.is_none()).map(|it| it.death.wait().clone());
+            tell(News::Gone(match last_word {
+                Some(Reply::Ended) => None,
+                Some(Reply::Failed { cause, fatal }) => Some(Crash { cause, fatal, ..Crash::default() }),
+                _ => Some(Crash { cause: death.unwrap_or_else(|| "its thread ended".to_owned()), ..Crash::default() }),
+            }));
+        })?;
+        Ok(pid)
+    }
 }
 
-/// Reaps a dead child, and says why it died.
-pub fn reap(mut child: Child) -> String {
-    let status = child.wait();
-    process::reap_group(child.id());
-    status.map_or_else(|error| error.to_string(), explain)
-}
-
-fn explain(status: ExitStatus) -> String {
+/// Why a process died, in words.
+pub fn explain(status: ExitStatus) -> String {
     match (status.signal(), status.code()) {
         (_, Some(code)) => format!("its process exited with status {code}"),
         (Some(6), _) => "its process aborted (SIGABRT)".to_owned(),

@@ -10,7 +10,7 @@ use ardea_linux::memory::{self, page_size};
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{RingMemory, boards_len, map_boards};
-use crate::{Board, Reader, Shared, Writer};
+use crate::{Board, Bridge, Reader, Shared, Writer};
 
 /// Where a ring is, and whose boards have the doorbells of its two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +81,15 @@ impl Arena {
     /// Takes over a ring's reading end, from an earlier reader that must be gone.
     pub fn reader(&self, slot: RingSlot) -> io::Result<Reader> {
         Ok(Reader::new(self.map(slot)?, self.boards[slot.writer].map(|board| &board.doorbell)))
+    }
+
+    /// Takes the far ends of the rings to and from one other container, which lists them in the
+    /// same order.
+    pub fn bridge(&self, outgoing: &[RingSlot], incoming: &[RingSlot]) -> io::Result<Bridge> {
+        let ends = |slots: &[RingSlot], near: fn(&RingSlot) -> usize| {
+            slots.iter().map(|it| Ok((self.map(*it)?, self.boards[near(it)].clone()))).collect::<io::Result<_>>()
+        };
+        Ok(Bridge::new(ends(outgoing, |it| it.writer)?, ends(incoming, |it| it.reader)?))
     }
 
     fn map(&self, slot: RingSlot) -> io::Result<RingMemory> {

@@ -37,6 +37,10 @@ pub struct Board {
     pub reading: AtomicUsize,
     /// The component's code has run to its end.
     pub finished: AtomicBool,
+    /// The master knows that, so other containers may hear of it.
+    pub finish_recorded: AtomicBool,
+    /// A spout isn't to be asked for tuples.
+    pub paused: AtomicBool,
     orders: AtomicU8,
     metrics: [Metric; Self::METRICS],
 }

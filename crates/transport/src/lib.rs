@@ -3,6 +3,7 @@
 
 mod arena;
 mod board;
+mod bridge;
 pub mod bytes;
 mod credit;
 mod decoder;
@@ -15,6 +16,7 @@ mod ring;
 
 pub use arena::{Arena, Layout, RingSlot};
 pub use board::{Board, Counts, Metric, Order};
+pub use bridge::Bridge;
 pub use credit::Throughput;
 pub use decoder::{Decoder, Item, Malformed};
 pub use doorbell::{Doorbell, Reason};

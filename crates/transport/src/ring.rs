@@ -24,24 +24,26 @@ const FIRST_WINDOW: u32 = 4;
 
 #[derive(Default)]
 #[repr(C, align(64))]
-struct CacheLine<T>(T);
+pub struct CacheLine<T>(pub T);
 
 /// The cursors and flags of a ring, grouped by who writes them and how often.
 #[derive(Default)]
 #[repr(C)]
 pub struct Header {
-    written: CacheLine<AtomicU64>,
-    read: CacheLine<AtomicU64>,
+    pub written: CacheLine<AtomicU64>,
+    pub read: CacheLine<AtomicU64>,
     /// The end of the last batch. The reader polls this and leaves `written` in the writer's cache.
-    announced: AtomicU64,
-    open: AtomicBool,
-    wants_credit: AtomicBool,
-    ended: AtomicBool,
-    window: AtomicU32,
+    pub announced: AtomicU64,
+    pub open: AtomicBool,
+    pub wants_credit: AtomicBool,
+    pub ended: AtomicBool,
+    pub window: AtomicU32,
+    /// How far the cursors of a writer in another container are ahead of these.
+    pub offset: AtomicU64,
 }
 
 impl Header {
-    fn window(&self) -> usize {
+    pub fn window(&self) -> usize {
         match self.window.load(Relaxed) {
             0 => FIRST_WINDOW as usize,
             granted => granted as usize,
@@ -51,7 +53,7 @@ impl Header {
 
 /// The frames and the bytes between two cursors.
 #[inline(always)]
-fn distance(from: u64, to: u64) -> (usize, usize) {
+pub fn distance(from: u64, to: u64) -> (usize, usize) {
     let difference = to.wrapping_sub(from);
     ((difference >> 32) as usize, difference as u32 as usize)
 }
@@ -215,6 +217,7 @@ pub struct Reader {
     cursor: u64,
     /// The bytes after `cursor` that are known to be written.
     visible: usize,
+    offset: u64,
     writer: Shared<Doorbell>,
 }
 
@@ -222,7 +225,7 @@ impl Reader {
     /// Carries on at the first frame that no earlier reader finished.
     pub(crate) fn new(memory: RingMemory, writer: Shared<Doorbell>) -> Self {
         let cursor = memory.header().read.0.load(Acquire);
-        Self { memory, cursor, visible: 0, writer }
+        Self { memory, cursor, visible: 0, offset: 0, writer }
     }
 
     /// Looks for new batches, and says whether there is a frame to read. An `eager` look also
@@ -235,6 +238,7 @@ impl Reader {
         // After an eager look, the last batch may end behind the cursor.
         if frames <= bytes && bytes <= self.memory.capacity() {
             self.visible = self.visible.max(bytes);
+            self.offset = header.offset.load(Relaxed);
         }
         self.visible > 0
     }
@@ -273,7 +277,7 @@ impl Reader {
     /// Where the next frame is. The writer got the same number when it sent it.
     #[inline(always)]
     pub fn cursor(&self) -> u64 {
-        self.cursor
+        self.cursor.wrapping_add(self.offset)
     }
 
     /// Finishes the next frame, whose [`size`](Frame::size) this is, and returns its credit.

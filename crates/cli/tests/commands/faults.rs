@@ -83,6 +83,7 @@ fn nothing_outlives_a_run_however_it_ends() {
         ("", Signal::TERM, Some(130)),
         ("", Signal::KILL, None),
         ("relay[0]", Signal::KILL, Some(1)),
+        ("container 0", Signal::KILL, Some(1)),
     ];
     for (label, ending, status) in endings {
         let home = Home::new();

@@ -17,7 +17,11 @@ use tempfile::TempDir;
 const ARDEA: &str = env!("CARGO_BIN_EXE_ardea");
 
 /// An empty working directory, which is also `ARDEA_HOME`.
-pub struct Home(TempDir);
+pub struct Home {
+    folder: TempDir,
+    /// Words to put before each command.
+    pub wrapper: String,
+}
 
 pub struct Ended {
     pub status: Option<i32>,
@@ -34,11 +38,25 @@ pub fn example(name: &str) -> String {
 
 impl Home {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self { folder: TempDir::new().unwrap(), wrapper: String::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
+    }
+
+    /// The file with this name, anywhere in it.
+    pub fn find(&self, name: &str) -> PathBuf {
+        let pattern = format!("{}/**/{}", self.folder.path().display(), glob::Pattern::escape(name));
+        glob::glob(&pattern).unwrap().next().unwrap().unwrap()
+    }
+
+    /// Kills all that its commands have started, before any of it can start more.
+    pub fn kill_all(&self) {
+        until(|| {
+            let send = |signal| self.processes().into_iter().map(|it| kill_process(Pid::from_raw(it as i32).unwrap(), signal).is_ok() as u32).sum::<u32>();
+            send(Signal::STOP) + send(Signal::KILL) == 0
+        });
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -48,11 +66,13 @@ impl Home {
 
     /// The command with these words as arguments, where `@name` stands for an [`example`].
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(ARDEA);
+        let mut program = self.wrapper.split_whitespace().chain([ARDEA]);
+        let mut command = Command::new(program.next().unwrap());
+        command.args(program);
         command.args(
             words.split_whitespace().map(|it| it.strip_prefix('@').map_or(it.into(), example)),
         );
-        command.current_dir(&self.0).env("ARDEA_HOME", self.0.path()).env_remove("RUST_BACKTRACE");
+        command.current_dir(&self.folder).env("ARDEA_HOME", self.folder.path()).env_remove("RUST_BACKTRACE");
         command
     }
 
@@ -82,12 +102,18 @@ impl Home {
 
     /// Every living process that has this home.
     pub fn processes(&self) -> Vec<u32> {
-        let mark = format!("ARDEA_HOME={}\0", self.0.path().display());
+        let mark = format!("ARDEA_HOME={}\0", self.folder.path().display());
         let all = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
         let environment = |pid: &u32| fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
         all.filter(|pid| String::from_utf8_lossy(&environment(pid)).contains(&mark)).collect()
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        self.kill_all();
     }
 }
 

@@ -2,5 +2,8 @@
 
 mod faults;
 mod harness;
+mod job;
+mod lifecycle;
+mod recovery;
 mod wordcount;
 mod yaml;

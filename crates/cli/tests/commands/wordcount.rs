@@ -43,7 +43,7 @@ fn both_examples_count_a_file_that_is_read_in_parallel() {
         counts(home.ardea("run @wordcount.yaml --set INPUT=book.txt --parallelism counts=5"))
             == expected
     );
-    assert!(counts(home.ardea("run @wordcount -- book.txt")) == expected);
+    assert!(counts(home.ardea("run @wordcount --containers 3 -- book.txt")) == expected);
 }
 
 #[test]

@@ -1,3 +1,5 @@
+mod packing;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -67,9 +69,10 @@ fn state_needs_exactly_once_and_inputs_keyed_alike() {
 fn a_plan_past_the_limits_is_refused() {
     let sized =
         |a, b| plan(vec![component("a", a, &[]), component("b", b, &[("a", Grouping::Shuffle)])]);
-    assert!(report(&sized(usize::MAX, 1)).contains("the limit is 1024"));
-    assert!(report(&sized(500, 500)).contains("more than 100000 channels"));
-    assert_eq!(report(&sized(200, 200)), "");
+    assert!(report(&sized(usize::MAX, 1)).contains("the limit is 60000"));
+    let packed = |plan: LogicalPlan| plan.pack(&Strategy::RoundRobin, &[]);
+    assert!(packed(sized(500, 500)).unwrap_err().message.contains("use more containers"));
+    assert!(packed(sized(200, 200)).is_ok());
 }
 
 #[test]
@@ -80,9 +83,10 @@ fn acks_go_from_every_bolt_to_the_spouts_above_it() {
         component("b", 3, &[("a", Grouping::Shuffle)]),
         component("c", 4, &[("b", Grouping::Global)]),
     ]);
-    let acks = plan.channels().filter(|channel| channel.lane == Lane::Acks);
-    assert_eq!(acks.map(|channel| channel.to.component).collect::<Vec<_>>(), [0; 3 * 2 + 4 * 2]);
-    assert_eq!(plan.channels().filter(|channel| channel.lane != Lane::Acks).count(), 2 * 3 + 3);
+    let channels = Placement::new(&plan, plan.pack(&Strategy::RoundRobin, &[]).unwrap()).channels(0);
+    let (acks, tuples): (Vec<_>, Vec<_>) = channels.into_iter().partition(|it| it.0.lane == Lane::Acks);
+    assert_eq!(acks.iter().map(|it| it.0.to.component).collect::<Vec<_>>(), [0; 3 * 2 + 4 * 2]);
+    assert_eq!(tuples.len(), 2 * 3 + 3);
 }
 
 proptest! {

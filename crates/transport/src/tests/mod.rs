@@ -1,3 +1,5 @@
+mod bridge;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 

@@ -1,0 +1,126 @@
+//! `ardea submit`, and the commands for a topology that has been started.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use ardea_cluster::{Client, Manner, Namespace, Snapshot};
+use ardea_master::{Command, Outcome, State, Status};
+use ardea_plan::{Place, Problems, suggest};
+use serde_json::json;
+
+use crate::report::{self, Notices, state, table};
+use crate::topology::Topology;
+use crate::{Named, print, quietly, say};
+
+/// How long a command waits for a master that is being replaced.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Named {
+    fn client(&self) -> Result<Client> {
+        Client::find(&self.target.namespace()?, &self.name)
+    }
+}
+
+/// Says what a command has brought about.
+fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
+    if json { print(format!("{:#}", report::to_json(name, snapshot))) } else { print(format!("{name}: {}", state(&snapshot.status))) }
+}
+
+pub fn submit(topology: &Topology, namespace: &Namespace, deactivated: bool, json: bool) -> Result<()> {
+    let ((description, program), mut notices) = (topology.load()?, Notices::default());
+    let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
+    let (mut client, _) = ardea_cluster::submit(namespace, &description, program, manner)?;
+    let snapshot = client.watch(None, PATIENCE, |status| {
+        notices.fresh(status).for_each(|it| say(it));
+        status.state != State::Starting && status.outcome.is_none()
+    })?;
+    if let Some(Outcome::Failed(cause)) = &snapshot.status.outcome {
+        bail!("{cause}");
+    }
+    conclude(&description.plan.name, &snapshot, json)
+}
+
+pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
+    let mut found = Vec::new();
+    for name in namespace.names()? {
+        match Client::find(namespace, &name).and_then(|mut it| it.status()) {
+            Ok(snapshot) => found.push((name, snapshot.status)),
+            Err(error) => say(&format!("{name}: {error:#}")),
+        }
+    }
+    let rows = found.iter().map(|(name, it)| (name, state(it), it.containers.len(), it.instances.len()));
+    if json {
+        let rows = rows.map(|it| json!({"name": it.0, "state": it.1, "containers": it.2, "instances": it.3}));
+        return print(format!("{:#}", json!(Vec::from_iter(rows))));
+    }
+    let rows = rows.map(|it| vec![it.0.clone(), it.1, it.2.to_string(), it.3.to_string()]);
+    print(table(&["name", "state", "containers", "instances"], rows))
+}
+
+pub fn status(topology: &Named) -> Result<()> {
+    let snapshot = topology.client()?.status()?;
+    if snapshot.master.is_none() && !snapshot.status.has_ended() {
+        say("the master doesn't answer, so this is the status that it last stored");
+    }
+    if topology.json { conclude(&topology.name, &snapshot, true) } else { print(report::describe(&topology.name, &snapshot)) }
+}
+
+/// Gives a command, and waits until every container has followed it.
+pub fn command(topology: &Named, command: Command) -> Result<()> {
+    let is_done = |status: &Status| match (&command, status.state) {
+        (Command::Pause(paused), state) => state == if *paused { State::Paused } else { State::Running },
+        (_, state) => state != State::Starting,
+    };
+    let snapshot = topology.client()?.watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
+    if snapshot.status.has_ended() {
+        bail!("`{}` has ended as {}; `ardea submit` starts it again", topology.name, state(&snapshot.status));
+    }
+    conclude(&topology.name, &snapshot, topology.json)
+}
+
+pub fn kill(topology: &Named, purge: bool) -> Result<()> {
+    let killed = topology.client().and_then(|mut it| it.kill().and_then(|()| it.status()));
+    match killed {
+        Err(error) if !purge || error.is::<Problems>() => Err(error),
+        killed => {
+            if purge {
+                Client::purge(&topology.target.namespace()?, &topology.name)?;
+            }
+            killed.map_or(Ok(()), |snapshot| conclude(&topology.name, &snapshot, topology.json))
+        }
+    }
+}
+
+pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
+    let mut client = topology.client()?;
+    let (mut logs, mut status) = (client.logs(), client.status()?.status);
+    let wanted = only.map(|it| log_names(&status, it)).transpose()?;
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    loop {
+        let is_last = !follow || status.has_ended();
+        let write = |name: &str, line: &[u8]| match (topology.json, only) {
+            (true, _) => writeln!(stdout, "{}", json!({"log": name, "line": String::from_utf8_lossy(line)})),
+            (false, None) => [name.as_bytes(), b": ", line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
+            (false, Some(_)) => [line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
+        };
+        let written = logs.read(|name| wanted.as_ref().is_none_or(|it| it.contains(name)), is_last, write);
+        match written.and_then(|()| stdout.flush()) {
+            Ok(()) if !is_last => std::thread::sleep(Duration::from_millis(200)),
+            written => return quietly(written),
+        }
+        status = client.status()?.status;
+    }
+}
+
+/// The logs that a name on the command line means.
+fn log_names(status: &Status, name: &str) -> Result<BTreeSet<String>, Problems> {
+    let own = status.containers.iter().map(|it| format!("container-{}", it.id)).chain(["master".to_owned()]);
+    let instances = status.instances.iter().map(|it| (it, format!("{}[{}]", it.component, it.index)));
+    let instances = instances.filter(|(it, label)| it.component == name || label == name);
+    let shared = instances.flat_map(|(it, label)| [label, format!("container-{}.instances", it.container)]);
+    let names = BTreeSet::from_iter(own.filter(|it| it == name).chain(shared));
+    let hint = suggest(name, status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]));
+    if names.is_empty() { Err(Place::named("logs").problem(format!("there is no log of `{name}`; {hint}")).into()) } else { Ok(names) }
+}

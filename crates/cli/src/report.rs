@@ -1,0 +1,92 @@
+//! A topology's status, as tables and as JSON.
+
+use ardea_cluster::Snapshot;
+use ardea_master::{Outcome, Status};
+use indicatif::HumanCount;
+use serde_json::{Map, Value, json};
+
+/// How many of the latest notices a status shows.
+const SHOWN: usize = 5;
+
+/// The number of the last notice that has been shown.
+#[derive(Default)]
+pub struct Notices(u64);
+
+impl Notices {
+    pub fn fresh<'a>(&mut self, status: &'a Status) -> impl Iterator<Item = &'a String> + use<'a> {
+        let shown = self.0;
+        self.0 = status.notices.last().map_or(shown, |it| it.0);
+        status.notices.iter().filter(move |it| it.0 > shown).map(|it| &it.1)
+    }
+}
+
+pub fn state(status: &Status) -> String {
+    format!("{:?}", status.state).to_lowercase()
+}
+
+fn error(status: &Status) -> Option<&String> {
+    if let Some(Outcome::Failed(cause)) = &status.outcome { Some(cause) } else { None }
+}
+
+pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
+    let components = status.components.iter().map(|(name, it)| {
+        let counts = json!({"in": it.received, "out": it.emitted, "acked": it.acked, "failed": it.failed, "late": 0, "bad": 0, "metrics": it.metrics});
+        (name.clone(), counts)
+    });
+    json!({
+        "name": name,
+        "state": status.state,
+        "error": error(status),
+        "master": {"pid": master},
+        "dashboard": null,
+        "containers": status.containers,
+        "instances": status.instances,
+        "components": Map::from_iter(components),
+        "notices": Vec::from_iter(status.notices.iter().map(|it| &it.1)),
+    })
+}
+
+pub fn describe(name: &str, Snapshot { master, status }: &Snapshot) -> String {
+    let shown = |it: Option<u32>| it.map_or("-".to_owned(), |it| it.to_string());
+    let mut instances = status.instances.iter().peekable();
+    let mut processes = vec![vec!["master".to_owned(), String::new(), shown(*master), String::new()]];
+    for it in &status.containers {
+        processes.push(vec![format!("container {}", it.id), it.host.clone().unwrap_or_default(), shown(it.pid), it.restarts.to_string()]);
+        while let Some(it) = instances.next_if(|instance| instance.container == it.id) {
+            processes.push(vec![format!("  {}[{}]", it.component, it.index), String::new(), shown(it.pid), it.restarts.to_string()]);
+        }
+    }
+    let head = format!("{name}: {}", state(status));
+    let parts = [head, counts(status), table(&["process", "host", "pid", "restarts"], processes.into_iter())];
+    let notices = status.notices.iter().skip(status.notices.len().saturating_sub(SHOWN)).map(|it| it.1.clone());
+    Vec::from_iter(parts.into_iter().chain(notices).chain(error(status).map(|it| format!("error: {it}")))).join("\n\n")
+}
+
+/// Each component's counts.
+pub fn counts(Status { components, .. }: &Status) -> String {
+    let has_metrics = components.iter().any(|(_, counts)| !counts.metrics.is_empty());
+    let heading = ["component", "in", "out", "acked", "failed", if has_metrics { "metrics" } else { "" }];
+    let rows = components.iter().map(|(name, it)| {
+        let counts = [it.received, it.emitted, it.acked, it.failed].map(|it| HumanCount(it).to_string());
+        let metrics = it.metrics.iter().map(|(name, value)| format!("{name}={value}"));
+        [std::slice::from_ref(name), &counts[..], &[Vec::from_iter(metrics).join(" ")]].concat()
+    });
+    table(&heading, rows)
+}
+
+/// Indented rows under a heading, with columns of numbers aligned to the right.
+pub fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let heading = heading.iter().map(ToString::to_string).collect();
+    let rows: Vec<Vec<_>> = [heading].into_iter().chain(rows).collect();
+    let mut lines = vec![String::new(); rows.len()];
+    for column in 0..rows[0].len() {
+        let cells = || rows.iter().map(|row| &row[column]);
+        let width = cells().map(|cell| cell.chars().count()).fold(0, usize::max);
+        let numbers = cells().skip(1).all(|cell| cell.chars().all(|c| c.is_ascii_digit() || ",-".contains(c)));
+        for (line, cell) in lines.iter_mut().zip(cells()) {
+            *line +=
+                &if numbers { format!("  {cell:>width$}") } else { format!("  {cell:width$}") };
+        }
+    }
+    Vec::from_iter(lines.iter().map(|line| line.trim_end())).join("\n")
+}

@@ -1,0 +1,130 @@
+//! `CLUSTER/ROLE/ENV`, and what `clusters.yaml` says of the cluster.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+use anyhow::Result;
+use ardea_plan::{Place, Problem, check_name, suggest};
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Folder, StateManager, ZooKeeper};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    scheduler: Scheduler,
+    /// Where packages and logs go, and by default the state manager.
+    pub store: PathBuf,
+    zookeeper: Option<String>,
+    /// The master runs on the first.
+    pub hosts: Vec<Host>,
+    pub log_size: ByteSize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Scheduler {
+    Local,
+}
+
+/// A place on this machine where the local scheduler starts processes.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    pub name: String,
+    /// What they listen on.
+    pub address: IpAddr,
+    /// A command that runs the rest of its arguments there.
+    pub wrapper: Vec<String>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self { name: "localhost".to_owned(), address: Ipv4Addr::LOCALHOST.into(), wrapper: Vec::new() }
+    }
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self { scheduler: Scheduler::Local, store: PathBuf::new(), zookeeper: None, hosts: vec![Host::default()], log_size: ByteSize::mib(64) }
+    }
+}
+
+/// A role and an environment of a cluster. Topologies' names are unique in it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Namespace {
+    name: String,
+    /// `ROLE/ENV`.
+    pub(crate) key: String,
+    pub(crate) cluster: Cluster,
+}
+
+impl Namespace {
+    /// Reads `CLUSTER[/ROLE[/ENV]]`.
+    pub fn find(text: &str) -> Result<Self, Problem> {
+        let (option, mut parts) = (Place::named("--cluster"), text.splitn(3, '/'));
+        let [name, role, environment] = [(); 3].map(|()| parts.next().unwrap_or("default"));
+        for (part, what) in [(name, "a cluster"), (role, "a role"), (environment, "an environment")] {
+            check_name(part, what).map_err(|it| option.problem(it))?;
+        }
+        let home = home().ok_or_else(|| option.problem("there is no home directory; set `ARDEA_HOME`"))?;
+        let (path, mut clusters) = (home.join("clusters.yaml"), BTreeMap::from([("local".to_owned(), Cluster::default())]));
+        let file = Place::named(path.to_string_lossy());
+        clusters.extend(read(&path, &file)?);
+        let hint = suggest(name, clusters.keys());
+        let unknown = || option.problem(format!("`{name}` isn't in {}; {hint}", path.display()));
+        let mut cluster = clusters.remove(name).ok_or_else(unknown)?;
+        let hosts = &cluster.hosts;
+        if hosts.is_empty() || (0..hosts.len()).any(|at| hosts[..at].iter().any(|it| it.name == hosts[at].name)) {
+            return Err(file.problem(format!("`{name}` needs at least one host, each with a name of its own")));
+        }
+        cluster.store = if cluster.store.as_os_str().is_empty() { home.join("stores").join(name) } else { home.join(&cluster.store) };
+        Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster })
+    }
+
+    pub(crate) fn state_manager(&self) -> Result<Box<dyn StateManager>> {
+        Ok(match &self.cluster.zookeeper {
+            Some(address) => Box::new(ZooKeeper::new(address)?),
+            None => Box::new(Folder(self.cluster.store.join("registry"))),
+        })
+    }
+
+    /// The names of its topologies, running or ended, in order.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let mut names = self.state_manager()?.list(&self.key)?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The folder that has one for each run of a topology.
+    pub(crate) fn runs(&self, name: &str) -> PathBuf {
+        self.cluster.store.join("runs").join(&self.key).join(name)
+    }
+}
+
+impl std::fmt::Display for Namespace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.name, self.key)
+    }
+}
+
+fn home() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let data = || variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
+    std::path::absolute(variable("ARDEA_HOME").or_else(|| Some(data()?.join("ardea")))?).ok()
+}
+
+fn read(path: &std::path::Path, file: &Place) -> Result<BTreeMap<String, Cluster>, Problem> {
+    let yaml = match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeMap::new()),
+        yaml => yaml.map_err(|error| file.problem(format!("can't read it: {error}")))?,
+    };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
+        let (line, column) = error.location().map(|at| (at.line(), at.column())).unwrap_or_default();
+        Place { line, column, ..file.clone() }.problem(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    })
+}

@@ -1,0 +1,88 @@
+//! A container's process: the stream manager, with its connections to the master and to its peers.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ardea_linux::process;
+use ardea_master::{Identity, Peer, Report};
+use ardea_runtime::Launcher;
+use ardea_runtime::stream_manager::{self, Input};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::connection::{self, Tls, converse, send, within};
+use crate::master::Call;
+use crate::network::Peers;
+use crate::package::Package;
+use crate::registry::Registry;
+use crate::{local, log};
+
+/// Runs a container of the run in this folder, until it is given up or the run ends.
+pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> Result<()> {
+    let package = Package::read(folder)?;
+    process::set_name("stream-manager");
+    process::raise_file_limit();
+    package.logs().named(&format!("container-{}", identity.container)).keep();
+    let ((listener, address), tls) = (connection::listen(host)?, Tls::new(&package.credentials)?);
+    log(format!("generation {} is process {}, at {address}", identity.generation, std::process::id()));
+    let (runtime, (sender, inputs), (reports, outgoing)) = (connection::runtime()?, mpsc::channel(), watch::channel(None));
+    let follower = Follower { package: package.clone(), tls: tls.clone(), runtime: runtime.handle().clone(), reports: outgoing, stream_manager: sender.clone() };
+    let own = Peer { identity, address };
+    let (listener, contacts) = (Some(listener), Arc::default());
+    let peers = Peers { own: own.clone(), tls, listener, runtime: runtime.handle().clone(), stream_manager: sender.clone(), contacts };
+    thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    thread::spawn(move || follower.follow(master));
+    let launcher = Launcher::processes(package.program.clone(), package.logs(), identity.container);
+    let served = stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &|it| drop(reports.send(Some(it))));
+    log("ending, since this container has been given up or the run is over");
+    local::kill_container(&package.run);
+    Ok(served?)
+}
+
+/// Keeps in touch with whichever master the run has.
+struct Follower {
+    package: Package,
+    tls: Tls,
+    runtime: Handle,
+    reports: watch::Receiver<Option<Report>>,
+    stream_manager: mpsc::Sender<Input>,
+}
+
+impl Follower {
+    fn follow(self, mut address: String) {
+        let mut failures = 0;
+        loop {
+            let lost = self.runtime.block_on(self.converse(&address, &mut failures));
+            if let (Err(error), 0) = (lost, failures) {
+                log(format!("lost the master: {error:#}"));
+            }
+            failures += 1;
+            if let Err(error) = local::revive(&self.package) {
+                log(format!("can't start a master: {error}"));
+            }
+            thread::sleep(Duration::from_millis(50 * failures.min(10)));
+            match Registry::open(&self.package.namespace, &self.package.name).and_then(|mut it| it.read()) {
+                Ok(Some(entry)) if entry.run == self.package.run && !entry.status.has_ended() => {
+                    address = entry.master.map_or(address, |it| it.address);
+                }
+                Ok(_) => return drop(self.stream_manager.send(Input::Quit)),
+                Err(error) => log(format!("{error:#}")),
+            }
+        }
+    }
+
+    async fn converse(&self, address: &str, failures: &mut u64) -> Result<()> {
+        let patience = self.package.heartbeat_timeout / 2;
+        let mut connection = within(patience, self.tls.connect(address)).await?;
+        send(&mut connection, &Call::Container).await?;
+        let obey = |orders| {
+            *failures = 0;
+            self.stream_manager.send(Input::Orders(orders)).ok().context("the stream manager has ended")
+        };
+        converse(connection, self.reports.clone(), patience, obey).await
+    }
+}

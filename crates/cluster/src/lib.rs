@@ -1,0 +1,30 @@
+//! Topologies across containers: where they are registered, how their processes are started, and
+//! the connections between those.
+
+mod client;
+mod config;
+mod connection;
+pub mod container;
+mod local;
+mod logs;
+pub mod master;
+mod network;
+mod package;
+mod registry;
+pub mod state;
+mod submit;
+
+pub use client::{Client, Snapshot};
+pub use config::Namespace;
+pub use logs::Logs;
+pub use submit::{Manner, submit};
+
+/// Writes a line to this process's log.
+fn log(line: impl std::fmt::Display) {
+    let line = format!("{} {line}\n", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
+    // A full disk mustn't take the topology down through its log.
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+}
+
+#[cfg(test)]
+mod tests;

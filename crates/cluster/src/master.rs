@@ -1,0 +1,117 @@
+//! The master's process: it takes the next epoch, listens, and drives the state machine.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ardea_linux::process;
+use ardea_master::{Command, Event, Master, Orders, Outcome, Status};
+use ardea_runtime::{Description, Input, Scheduler, clock, drive};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::connection::{self, Connection, Tls, converse, receive};
+use crate::local::{self, Local};
+use crate::package::{LEASH, PACKAGE, PLAN, Package, read_json};
+use crate::registry::{MasterAddress, Registration, Registry};
+use crate::log;
+
+/// What a connection to the master is for.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Call {
+    /// Reports will follow, and orders go back.
+    Container,
+    /// Statuses go back, or a refusal.
+    Watch(Option<Command>),
+}
+
+/// Runs the master of the run in this folder.
+pub fn main(folder: &Path) -> Result<()> {
+    let package = Package::read(folder)?;
+    process::set_name("master");
+    process::raise_file_limit();
+    package.logs().named("master").keep();
+    local::keep_touching(&package)?;
+    let Description { plan, packing } = read_json(&package.file(PLAN))?;
+    let (listener, address) = connection::listen(package.namespace.cluster.hosts[0].address)?;
+    let (sender, inputs) = mpsc::channel();
+    if package.foreground {
+        heel(&package, sender.clone())?;
+    }
+    let mut registry = Registry::open(&package.namespace, &package.name)?;
+    let own = Some(MasterAddress { address: address.clone(), pid: std::process::id() });
+    let claim = |it: &mut Registration| {
+        (it.epoch, it.master) = (it.epoch + 1, own.clone());
+        true
+    };
+    let Registration { epoch, record, status, .. } = persist(&mut registry, &package, claim).context("this run has ended")?;
+    log(format!("master {epoch} is process {}, at {address}", std::process::id()));
+    let (tls, runtime, calls) = (Tls::new(&package.credentials)?, connection::runtime()?, sender.clone());
+    thread::spawn(move || runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone()))));
+
+    let mut scheduler = Local::new(package.clone(), address, sender);
+    let master = Master::new((plan, packing), (epoch, record), scheduler.grants(), clock());
+    let mut logged = status.notices.last().map_or(0, |it| it.0);
+    drive(master, &mut scheduler, &inputs, |record, status| {
+        status.notices.iter().filter(|it| it.0 > logged).for_each(|it| log(&it.1));
+        logged = status.notices.last().map_or(0, |it| it.0);
+        if let (true, Some(outcome)) = (status.has_ended(), &status.outcome) {
+            log(if let Outcome::Failed(cause) = outcome { format!("failed: {cause}") } else { format!("{:?}", status.state).to_lowercase() });
+            local::kill(&package.run, |_| true);
+        }
+        let save = |it: &mut Registration| {
+            (it.record, it.status, it.master) = (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
+            it.epoch == epoch
+        };
+        persist(&mut registry, &package, save).map(drop).context("this master has been replaced")
+    })?;
+    Ok(fs::remove_dir_all(folder.join(PACKAGE))?)
+}
+
+/// Changes the run's entry, however long the state manager is away. Tuples flow on meanwhile.
+fn persist(registry: &mut Registry, package: &Package, change: impl Fn(&mut Registration) -> bool) -> Option<Registration> {
+    loop {
+        match registry.update_run(&package.run, &change) {
+            Ok(entry) => return entry,
+            Err(error) => log(format!("{error:#}")),
+        }
+        thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Ends the job when `ardea run` lets go of the leash, or is gone.
+fn heel(package: &Package, master: mpsc::Sender<Input>) -> Result<()> {
+    let (leash, run) = (File::open(package.file(LEASH))?, package.run.clone());
+    thread::spawn(move || {
+        let _ = leash.lock_shared();
+        let _ = master.send(Input::Event(Event::Command(Command::End(Outcome::Stopped))));
+        // Only a state manager that is away can hold the end up for this long.
+        thread::sleep(Duration::from_secs(15));
+        local::kill(&run, |_| true);
+        std::process::exit(1);
+    });
+    Ok(())
+}
+
+async fn answer(mut connection: Connection, master: mpsc::Sender<Input>) -> Result<()> {
+    let tell = |input| master.send(input).ok().context("the master has ended");
+    match receive(&mut connection).await? {
+        Call::Container => {
+            let (orders, outgoing) = watch::channel(None::<Orders>);
+            let hear = |report| {
+                let orders = orders.clone();
+                tell(Input::Report(report, Box::new(move |it| drop(orders.send(Some(it))))))
+            };
+            converse(connection, outgoing, Duration::MAX, hear).await
+        }
+        Call::Watch(command) => {
+            let (statuses, outgoing) = watch::channel(None::<Result<Arc<Status>, String>>);
+            let _open = statuses.clone();
+            tell(Input::Watch(command, Box::new(move |it| statuses.send(Some(it)).is_ok())))?;
+            converse(connection, outgoing, Duration::MAX, |()| Ok(())).await
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What a run's processes need, in a folder that only its owner can read. It goes when the run ends.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ardea_runtime::{Log, Program};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Namespace;
+use crate::connection::Credentials;
+
+/// The parts of a run's folder.
+pub const LOGS: &str = "logs";
+pub const PACKAGE: &str = "package";
+/// The files of a package: this struct, the plan, and two locks.
+pub const SETTINGS: &str = "settings.json";
+pub const PLAN: &str = "plan.json";
+pub const MASTER_LOCK: &str = "master.lock";
+/// Held by `ardea run`. The master ends the job when it is let go.
+pub const LEASH: &str = "leash.lock";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Package {
+    pub namespace: Namespace,
+    pub name: String,
+    pub run: String,
+    pub credentials: Credentials,
+    /// The `ardea` executable.
+    pub ardea: OsString,
+    /// What hosts the instances.
+    pub program: Program,
+    pub working_directory: OsString,
+    pub foreground: bool,
+    pub heartbeat_timeout: Duration,
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    parse().with_context(|| format!("can't read `{}`", path.display()))
+}
+
+impl Package {
+    /// Reads the package in a run's folder.
+    pub fn read(folder: &Path) -> Result<Self> {
+        read_json(&folder.join(PACKAGE).join(SETTINGS))
+    }
+
+    /// The run's folder.
+    pub fn folder(&self) -> PathBuf {
+        self.namespace.runs(&self.name).join(&self.run)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder().join(PACKAGE).join(name)
+    }
+
+    /// The folder of logs.
+    pub fn logs(&self) -> Log {
+        Log { path: self.folder().join(LOGS).into(), limit: self.namespace.cluster.log_size.0, stdout: !self.foreground }
+    }
+}

@@ -1,0 +1,99 @@
+use std::sync::mpsc;
+use std::thread;
+
+use ardea_master::{Outcome, State};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::connection::{self, Credentials, Tls, receive, send};
+use crate::registry::Registration;
+use crate::state::{Folder, StateManager, ZooKeeper};
+
+/// What every state manager must do. Each call of `open` is another client of one empty store.
+fn conform<S: StateManager>(open: impl Fn() -> S + Sync) {
+    let (mut one, mut other) = (open(), open());
+    let version = |state: &mut S| state.get("ann/dev/job").unwrap().map(|it| it.0);
+    assert_eq!((one.get("ann/dev/job").unwrap(), one.list("ann/dev").unwrap()), (None, vec![]));
+    assert!(!one.put("ann/dev/job", Some(1), b"no such version").unwrap());
+    assert!(one.put("ann/dev/job", None, b"first").unwrap());
+    assert!(!other.put("ann/dev/job", None, b"taken").unwrap());
+
+    let first = version(&mut other);
+    for value in [&b""[..], &[0, 255, b'\n'], &b"large".repeat(1 << 20)] {
+        let current = version(&mut other);
+        assert!(other.put("ann/dev/job", current, value).unwrap());
+        assert!(!one.put("ann/dev/job", first, b"stale").unwrap());
+        assert_eq!(one.get("ann/dev/job").unwrap().unwrap().1, value);
+    }
+
+    ["ann/dev/größe", "ann/prod/job", "bob/dev/job"].iter().for_each(|key| assert!(one.put(key, None, b"x").unwrap()));
+    let mut names = other.list("ann/dev").unwrap();
+    names.sort();
+    assert_eq!(names, ["größe", "job"]);
+
+    (0..2).for_each(|_| one.delete("ann/dev/job").unwrap());
+    assert_eq!((version(&mut other), other.list("ann/dev").unwrap().len()), (None, 1));
+    assert!(other.put("ann/dev/job", None, b"again").unwrap());
+    assert!(!one.put("ann/dev/job", first, b"from before the delete").unwrap());
+
+    // Racing writers each add their own marks to one value, and none may be lost.
+    let race = |mark: u8| {
+        let mut state = open();
+        loop {
+            let (version, value) = state.get("ann/dev/race").unwrap().unzip();
+            let value = value.unwrap_or_default();
+            if value.iter().filter(|&&it| it == mark).count() == 25 {
+                break;
+            }
+            state.put("ann/dev/race", version, &[&value[..], &[mark]].concat()).unwrap();
+        }
+    };
+    thread::scope(|scope| (0..4).for_each(|mark| drop(scope.spawn(move || race(mark)))));
+    assert_eq!(one.get("ann/dev/race").unwrap().unwrap().1.len(), 100);
+}
+
+#[test]
+fn the_store_conforms() {
+    let folder = tempfile::tempdir().unwrap();
+    conform(|| Folder(folder.path().join("registry")));
+}
+
+#[test]
+fn zookeeper_conforms() {
+    let server = ardea_services::ZooKeeper::start().unwrap();
+    let address = format!("{}/a/deep/root", server.address);
+    conform(|| ZooKeeper::new(&address).unwrap());
+}
+
+#[test]
+fn only_a_peer_with_the_certificate_and_the_version_is_served() {
+    let [ours, foreign] = [(); 2].map(|()| Credentials::generate().unwrap());
+    let tls = Tls::new(&ours).unwrap();
+    let ((listener, address), (served, heard)) = (connection::listen([127, 0, 0, 1].into()).unwrap(), mpsc::channel());
+    let runtime = connection::runtime().unwrap();
+    runtime.spawn(tls.clone().serve(listener, move |mut connection| {
+        served.send(()).unwrap();
+        async move { send(&mut connection, &"welcome").await }
+    }));
+    let call = |tls: Tls| runtime.block_on(async { receive::<String>(&mut tls.connect(&address).await?).await }).map_err(|it| format!("{it:#}"));
+
+    assert!(call(Tls::new(&foreign).unwrap()).unwrap_err().contains("certificate"));
+    let trusting = Credentials { authority: ours.authority, ..foreign };
+    assert!(call(Tls::new(&trusting).unwrap()).unwrap_err().contains("alert"));
+    assert!(call(Tls { version: "ardea 0.0.1 protocol 0", ..tls.clone() }).is_err());
+    runtime.block_on(async {
+        let mut plain = tokio::net::TcpStream::connect(&address).await.unwrap();
+        plain.write_all(b"\"Container\"\n").await.unwrap();
+        let _ = plain.read_to_end(&mut Vec::new()).await;
+    });
+    assert_eq!((call(tls), heard.try_iter().count()), (Ok("welcome".to_owned()), 1));
+}
+
+#[test]
+fn a_stored_record_opens_and_a_newer_one_is_refused() {
+    let stored = include_str!("../samples/registration-1.json");
+    let mut entry = Registration::decode(stored.as_bytes()).unwrap();
+    assert_eq!(serde_json::to_value(&entry).unwrap(), serde_json::from_str::<serde_json::Value>(stored).unwrap());
+    entry.end(Outcome::Stopped);
+    assert_eq!((entry.status.state, entry.status.containers.len()), (State::Stopped, 2));
+    assert!(Registration::decode(br#"{"format": 2}"#).unwrap_err().to_string().contains("newer Ardea"));
+}

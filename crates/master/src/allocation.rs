@@ -1,0 +1,199 @@
+//! Getting containers from the scheduler, and replacing those that are lost.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use ardea_plan::{Guarantee, Resources};
+use serde::{Deserialize, Serialize};
+
+use crate::master::Slot;
+use crate::{Action, Master, Outcome};
+
+/// How long a request for a container's last host stands.
+const AFFINITY: Duration = Duration::from_secs(5);
+/// How long any other stands before it is made again.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A host is avoided after this many faults in a row, until it has had none for this long.
+const AVOID: (u32, Duration) = (3, Duration::from_secs(300));
+
+/// A wish for one container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// Its id in the packing plan.
+    pub container: usize,
+    /// The least that it needs.
+    pub size: Resources,
+    /// Only this host will do.
+    pub host: Option<String>,
+    /// Hosts to pass over, if there are others.
+    pub avoid: Vec<String>,
+}
+
+/// A container that a scheduler has granted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The scheduler's name for it, which is never used again.
+    pub id: String,
+    /// The container that it was asked for, which it needn't be used for.
+    pub container: usize,
+    /// Where it is.
+    pub host: String,
+    /// How large it is.
+    pub size: Resources,
+}
+
+/// Why a grant is over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Its process ended or couldn't be started, for this reason. Only this counts as a failure.
+    Failed(String),
+    /// The scheduler wanted the room.
+    Preempted,
+    /// Its host is gone or out of reach, as this says.
+    HostLost(String),
+}
+
+impl Master {
+    /// Waits for the recorded containers that have survived, and gives back the other grants.
+    pub(crate) fn adopt(&mut self, survivors: Vec<String>) {
+        let alive = HashSet::<&String>::from_iter(&survivors);
+        for id in 0..self.slots.len() {
+            match &self.record.containers[id].grant {
+                Some(grant) if !alive.contains(&grant.id) => {
+                    self.lose(id, Some(Exit::HostLost("it ended while there was no master".to_owned())));
+                }
+                Some(_) if self.is_stopping(id) => self.stop(id),
+                Some(_) => self.set_deadline(id, self.plan.settings.heartbeat_timeout),
+                None => {}
+            }
+        }
+        self.release_surplus(survivors);
+    }
+
+    pub(crate) fn release_surplus(&mut self, grants: Vec<String>) {
+        for grant in grants {
+            if !self.grants.contains_key(&grant) {
+                // They may be a successor's, and then this master must learn that first.
+                self.save();
+                self.release(grant);
+            }
+        }
+    }
+
+    fn release(&mut self, grant: String) {
+        self.released.insert(grant.clone(), self.now);
+        self.actions.push_back(Action::Release(grant));
+    }
+
+    /// Acts on a container whose deadline has come.
+    pub(crate) fn expire(&mut self, id: usize) {
+        let (container, timeout) = (&self.record.containers[id], self.plan.settings.heartbeat_timeout);
+        match container.grant {
+            None if self.record.outcome.is_some() => self.slots[id].deadline = Duration::MAX,
+            None => self.request(id),
+            Some(_) if self.is_stopping(id) => self.lose(id, None),
+            Some(_) if container.begun => self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}")))),
+            Some(_) => self.lose(id, Some(Exit::Failed(format!("it didn't reach the master in {timeout:?}")))),
+        }
+    }
+
+    /// Asks for a container: first on its last host, then on any sound one, and then on any.
+    fn request(&mut self, id: usize) {
+        let faulty = self.record.hosts.iter().filter(|(_, faults)| faults.count(self.now, AVOID.1) >= AVOID.0);
+        let mut avoid = Vec::from_iter(faulty.map(|(host, _)| host.clone()));
+        let requests = &mut self.slots[id].requests;
+        let host = self.record.containers[id].host.clone().filter(|it| *requests == 0 && !avoid.contains(it));
+        *requests += if host.is_none() && *requests == 0 { 2 } else { 1 };
+        if *requests > 2 {
+            avoid.clear();
+        }
+        self.set_deadline(id, if host.is_some() { AFFINITY } else { PATIENCE });
+        self.wanted.insert(id);
+        let size = self.placement.packing.0[id].size;
+        self.actions.push_back(Action::Request(Request { container: id, size, host, avoid }));
+    }
+
+    pub(crate) fn granted(&mut self, grant: Grant) {
+        if self.grants.contains_key(&grant.id) {
+            return;
+        }
+        let suits = |&&id: &&usize| {
+            let insists = self.slots[id].requests == 1 && self.record.containers[id].host.as_ref() != Some(&grant.host);
+            !insists && grant.size.holds(self.placement.packing.0[id].size)
+        };
+        let suited = self.wanted.get(&grant.container).into_iter().chain(&self.wanted).find(suits);
+        let Some(&id) = suited.filter(|_| !self.released.contains_key(&grant.id)) else {
+            return self.release(grant.id);
+        };
+        self.wanted.remove(&id);
+        self.grants.insert(grant.id.clone(), id);
+        self.record.containers[id].generation += 1;
+        self.actions.extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
+        self.record.containers[id].grant = Some(grant);
+        self.set_deadline(id, self.plan.settings.heartbeat_timeout);
+        self.save();
+    }
+
+    pub(crate) fn exited(&mut self, grant: String, exit: Exit) {
+        match self.grants.get(&grant) {
+            Some(&id) => self.lose(id, Some(exit).filter(|_| !self.is_stopping(id))),
+            // Its `Granted` may be yet to come.
+            None => self.release(grant),
+        }
+    }
+
+    /// Gives up a container's generation, and arranges for the next. With no exit, that was planned.
+    pub(crate) fn lose(&mut self, id: usize, exit: Option<Exit>) {
+        let (now, container) = (self.now, &mut self.record.containers[id]);
+        let Some(Grant { id: grant, host, .. }) = container.grant.take() else { return };
+        let begun = std::mem::take(&mut container.begun);
+        container.recovering |= begun;
+        (container.restarting, container.sequence) = (false, 0);
+        let replace = || Ok((Duration::ZERO, "replacing it".to_owned()));
+        let verdict = exit.filter(|_| self.record.outcome.is_none()).map(|exit| {
+            if exit != Exit::Preempted {
+                self.record.hosts.entry(host.clone()).or_default().add(now, AVOID.1);
+            }
+            match exit {
+                Exit::Failed(cause) => (format!("failed: {cause}"), container.failures.retry(now, &self.plan.settings)),
+                Exit::HostLost(cause) => (format!("was lost: {cause}"), replace()),
+                Exit::Preempted => ("was preempted".to_owned(), replace()),
+            }
+        });
+        container.host = Some(host.clone());
+        for instance in std::mem::take(&mut self.slots[id]).report.into_iter().flat_map(|it| it.instances) {
+            self.record.counts[instance.instance.component].add(&instance.counts);
+        }
+        for instance in self.placement.packing.0[id].instances.iter().filter(|_| begun && self.record.outcome.is_none()) {
+            self.record.instances[instance.component][instance.index].incarnation += 1;
+        }
+        self.grants.remove(&grant);
+        self.release(grant);
+        self.save();
+        let is_needed = begun && self.plan.guarantee() == Guarantee::ExactlyOnce;
+        let wait = verdict.and_then(|(what, retry)| self.judge(format!("container {id} on {host} {what}"), retry, is_needed));
+        self.set_deadline(id, wait.unwrap_or_default());
+    }
+
+    /// Tells the user of a loss. It returns the wait before the next try, or else fails the job.
+    pub(crate) fn judge(&mut self, loss: String, retry: Result<(Duration, String), String>, is_needed: bool) -> Option<Duration> {
+        let needed = "exactly-once can't go on without it, since the result could be wrong";
+        match if is_needed { Err(needed.to_owned()) } else { retry } {
+            Ok((wait, next)) => {
+                self.notice(format!("{loss}\n  {next}"));
+                Some(wait)
+            }
+            Err(why) => {
+                self.end(Outcome::Failed(format!("{loss}\n  {why}")));
+                None
+            }
+        }
+    }
+}
+
+impl Slot {
+    /// Whether its last report holds something that it needs to know is recorded.
+    pub fn awaits_confirmation(&self) -> bool {
+        self.report.iter().flat_map(|it| &it.instances).any(|it| it.finished || !it.positions.is_empty())
+    }
+}

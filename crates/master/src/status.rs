@@ -1,0 +1,125 @@
+//! How a topology is doing, as users see it.
+
+use ardea_transport::Counts;
+use serde::{Deserialize, Serialize};
+
+use crate::{Life, Master, Outcome};
+
+/// Where a topology is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Some container is yet to join.
+    #[default]
+    Starting,
+    /// Every container is at work.
+    Running,
+    /// The same, with the spouts deactivated.
+    Paused,
+    /// It was told to stop.
+    Stopped,
+    /// Its inputs ended.
+    Finished,
+    /// It failed.
+    Failed,
+}
+
+/// A snapshot of a topology.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// Where it is in its life.
+    pub state: State,
+    /// How it ends, once that is decided. It has ended when `state` says so.
+    pub outcome: Option<Outcome>,
+    /// By their ids.
+    pub containers: Vec<ContainerStatus>,
+    /// Those of each container in turn.
+    pub instances: Vec<InstanceStatus>,
+    /// Each component's name, and the sum of its instances' counts.
+    pub components: Vec<(String, Counts)>,
+    /// The latest things that went wrong and were put right, each with its number.
+    pub notices: Vec<(u64, String)>,
+}
+
+/// One container in a [`Status`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerStatus {
+    /// Its id in the packing plan.
+    pub id: usize,
+    /// Where it runs, or last ran.
+    pub host: Option<String>,
+    /// Its stream manager's process.
+    pub pid: Option<u32>,
+    /// How often it has been replaced.
+    pub restarts: u32,
+}
+
+/// One instance in a [`Status`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceStatus {
+    /// Its component.
+    pub component: String,
+    /// Which copy it is.
+    pub index: usize,
+    /// Where it runs.
+    pub container: usize,
+    /// Its process, while it has one.
+    pub pid: Option<u32>,
+    /// How often it has been restarted.
+    pub restarts: u32,
+}
+
+impl Status {
+    /// Whether nothing of the topology runs any more.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, State::Stopped | State::Finished | State::Failed)
+    }
+}
+
+impl Master {
+    /// Where the topology is in its life.
+    pub fn state(&self) -> State {
+        let is_ready = |id: usize| self.slots[id].report.as_ref().is_some_and(|it| it.linked && !self.record.containers[id].restarting);
+        let paused = || self.slots.iter().flat_map(|slot| &slot.report).map(|it| it.paused);
+        match &self.record.outcome {
+            Some(Outcome::Finished) if self.is_over() => State::Finished,
+            Some(Outcome::Failed(_)) if self.is_over() => State::Failed,
+            Some(_) if self.is_over() => State::Stopped,
+            None if !(0..self.slots.len()).all(is_ready) => State::Starting,
+            // It is in the state that was asked for only once every container is.
+            _ if paused().all(|it| it == self.record.paused) == self.record.paused => State::Paused,
+            _ => State::Running,
+        }
+    }
+
+    /// A snapshot.
+    pub fn status(&self) -> Status {
+        let names = self.plan.components.iter().map(|it| it.name.clone());
+        let mut status = Status {
+            state: self.state(),
+            outcome: self.record.outcome.clone(),
+            components: names.zip(self.record.counts.clone()).collect(),
+            notices: self.record.notices.clone().into(),
+            ..Status::default()
+        };
+        for (id, (slot, record)) in self.slots.iter().zip(&self.record.containers).enumerate() {
+            let host = record.grant.as_ref().map(|it| &it.host).or(record.host.as_ref()).cloned();
+            let (pid, restarts) = (slot.report.as_ref().map(|it| it.pid), record.generation.saturating_sub(1));
+            status.containers.push(ContainerStatus { id, host, pid, restarts });
+            let mut reports = slot.report.iter().flat_map(|it| &it.instances).peekable();
+            for &instance in &self.placement.packing.0[id].instances {
+                let report = reports.next_if(|it| it.instance == instance);
+                let (component, counts) = &mut status.components[instance.component];
+                report.iter().for_each(|it| counts.add(&it.counts));
+                status.instances.push(InstanceStatus {
+                    component: component.clone(),
+                    index: instance.index,
+                    container: id,
+                    pid: report.and_then(|it| if let Life::Running(pid) = it.life { Some(pid) } else { None }),
+                    restarts: self.record.instances[instance.component][instance.index].incarnation,
+                });
+            }
+        }
+        status
+    }
+}

@@ -1,0 +1,35 @@
+//! What the command line changes in a topology.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{LogicalPlan, Place, Problem, suggest};
+
+/// The values of `--name`, `--containers` and `--parallelism`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Overrides {
+    /// The topology's name.
+    pub name: Option<String>,
+    /// The number of containers.
+    pub containers: Option<usize>,
+    /// Components, and the number of instances of each.
+    pub parallelism: Vec<(String, usize)>,
+}
+
+impl Overrides {
+    /// Changes a plan, and returns the mistakes in these values.
+    pub fn apply(&self, plan: &mut LogicalPlan) -> Vec<Problem> {
+        plan.name = self.name.clone().unwrap_or_else(|| plan.name.clone());
+        plan.packing.containers = self.containers.or(plan.packing.containers);
+        let mut problems = Vec::new();
+        for (name, instances) in &self.parallelism {
+            match plan.find(name) {
+                Some(component) => plan.components[component].parallelism = *instances,
+                None => {
+                    let hint = suggest(name, plan.components.iter().map(|it| &it.name));
+                    problems.push(Place::named("--parallelism").problem(format!("unknown component `{name}`; {hint}")));
+                }
+            }
+        }
+        problems
+    }
+}

@@ -1,0 +1,33 @@
+//! `cargo xtask with`: a command beside real services.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use ardea_services::ZooKeeper;
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Service {
+    /// Sets ZOOKEEPER_SERVERS
+    Zookeeper,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(required = true)]
+    services: Vec<Service>,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(Options { services, command: words }: &Options, directory: &std::path::Path) -> Result<ExitCode> {
+    // Ctrl-C reaches the command by itself, and the services are then stopped as usual.
+    signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
+    let zookeeper = services.contains(&Service::Zookeeper).then(ZooKeeper::start).transpose()?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).current_dir(directory).envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
+    let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
+    Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
+}
