@@ -8,17 +8,18 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 
-use crate::corpus::{Corpus, Digest, WORDS_PER_LINE};
+use crate::corpus::{Corpus, WORDS_PER_LINE};
 use crate::engines::Engine::{self, Ardea, Flink, Storm, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::target;
+use crate::{containers, target};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
     Wordcount,
     Acked,
     Latency,
+    Containers,
     Footprint,
 }
 
@@ -28,10 +29,10 @@ pub struct Options {
     workload: Option<Workload>,
     /// The length of a run
     #[arg(long, default_value_t = 30)]
-    seconds: u32,
+    pub seconds: u32,
     /// The runs of each engine
     #[arg(long, default_value_t = 3)]
-    runs: usize,
+    pub runs: usize,
     /// Leave out the peers
     #[arg(long)]
     alone: bool,
@@ -42,10 +43,10 @@ pub struct Options {
 
 /// Every value of each measure of each program, in the order in which they first came.
 #[derive(Default)]
-struct Results(Vec<(String, &'static str, Vec<f64>)>);
+pub struct Results(Vec<(String, &'static str, Vec<f64>)>);
 
 impl Results {
-    fn add(&mut self, program: &str, values: &[(&'static str, f64)]) {
+    pub fn add(&mut self, program: &str, values: &[(&'static str, f64)]) {
         eprintln!("{program}: {values:.2?}");
         for &(measure, value) in values {
             match self.0.iter_mut().find(|it| (it.0.as_str(), it.1) == (program, measure)) {
@@ -97,7 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
                 ("Storm for latency", Storm, "latency"),
                 ("Storm for throughput", Storm, "throughput"),
             ],
-            Workload::Footprint => &[],
+            Workload::Containers | Workload::Footprint => &[],
         };
         let programs =
             Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
@@ -107,6 +108,7 @@ pub fn run(options: &Options) -> Result<()> {
                 wordcount(&programs, &corpus, options, &mut results)?
             }
             Workload::Latency => latency(&programs, options, &mut results)?,
+            Workload::Containers => containers::run(&corpus, options, &mut results)?,
             Workload::Footprint => {
                 (0..options.runs).try_for_each(|_| footprint(&corpus, &mut results))?
             }
@@ -128,12 +130,7 @@ fn wordcount(
     let run = |&(name, engine, workload): &Program, lines: usize| -> Result<Run> {
         let run = measure(&mut engine.wordcount(workload, &corpus.path, lines))?;
         if workload != "generator" {
-            let (distinct, words) = (run.number("distinct")?, run.number("words")?);
-            let (found, right) = (
-                Digest { distinct, words, checksum: run.number("checksum")? },
-                corpus.digest(lines),
-            );
-            ensure!(found == right, "{name} gave {found:?}, and the answer is {right:?}");
+            corpus.check(&run, lines).context(name)?;
         }
         Ok(run)
     };

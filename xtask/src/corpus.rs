@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+
+use crate::measure::Run;
 
 const LINES: usize = 1_000_000;
 pub const WORDS_PER_LINE: usize = 10;
@@ -17,11 +19,11 @@ pub struct Corpus {
 
 /// The numbers that every engine reports.
 #[derive(Debug, PartialEq)]
-pub struct Digest {
-    pub distinct: u64,
-    pub words: u64,
+struct Digest {
+    distinct: u64,
+    words: u64,
     /// The wrapping sum of each word's FNV-1a hash times its count.
-    pub checksum: u64,
+    checksum: u64,
 }
 
 impl Corpus {
@@ -44,8 +46,17 @@ impl Corpus {
         Ok(Self { path, text })
     }
 
+    /// Checks the answer that a run over this many lines gave.
+    pub fn check(&self, run: &Run, lines: usize) -> Result<()> {
+        let (distinct, words, checksum) =
+            (run.number("distinct")?, run.number("words")?, run.number("checksum")?);
+        let (found, right) = (Digest { distinct, words, checksum }, self.digest(lines));
+        ensure!(found == right, "it gave {found:?}, and the answer is {right:?}");
+        Ok(())
+    }
+
     /// The right answer for this many lines, going round the corpus.
-    pub fn digest(&self, lines: usize) -> Digest {
+    fn digest(&self, lines: usize) -> Digest {
         let mut counts = HashMap::<_, u64>::new();
         for (number, line) in self.text.lines().take(lines).enumerate() {
             let rounds = (lines - number).div_ceil(LINES) as u64;

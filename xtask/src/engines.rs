@@ -57,7 +57,7 @@ impl Engine {
 /// `ardea run`.
 pub fn ardea_run(topology: &Path) -> Command {
     let mut command = Command::new(target().join("release/ardea"));
-    command.arg("run").arg(topology);
+    command.arg("run").arg(topology).env("ARDEA_HOME", target().join("bench-home"));
     command
 }
 

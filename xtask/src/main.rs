@@ -1,6 +1,7 @@
 //! Chores: `cargo xtask test`, `bench` and `with`.
 
 mod bench;
+mod containers;
 mod corpus;
 mod engines;
 mod measure;

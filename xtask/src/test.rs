@@ -28,7 +28,10 @@ impl Suite {
             Self::Lint | Self::Rust => None,
             Self::Shell => Some(("shellcheck --version", "shellcheck")),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
-            Self::Namespaces => Some(("unshare --map-root-user --net ip link", "iproute2, and allow user namespaces")),
+            Self::Namespaces => Some((
+                "unshare --map-root-user --net ip link",
+                "iproute2, and allow user namespaces",
+            )),
             Self::Peers => Some(("mvn --version", "maven and a JDK, 17 or later")),
         }
     }
@@ -40,7 +43,9 @@ impl Suite {
                 "cargo clippy --locked --workspace --all-targets -- -D warnings",
                 "cargo doc --locked --no-deps -p ardea",
             ],
-            Self::Rust => &["cargo test --locked --workspace -- --skip zookeeper --skip in_namespaces"],
+            Self::Rust => {
+                &["cargo test --locked --workspace -- --skip zookeeper --skip in_namespaces"]
+            }
             Self::Zookeeper => &["cargo test --locked --workspace zookeeper"],
             Self::Namespaces => &["cargo test --locked --workspace in_namespaces"],
             Self::Shell => &["shellcheck .ci/run"],

@@ -22,12 +22,18 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn run(Options { services, command: words }: &Options, directory: &std::path::Path) -> Result<ExitCode> {
+pub fn run(
+    Options { services, command: words }: &Options,
+    directory: &std::path::Path,
+) -> Result<ExitCode> {
     // Ctrl-C reaches the command by itself, and the services are then stopped as usual.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
     let zookeeper = services.contains(&Service::Zookeeper).then(ZooKeeper::start).transpose()?;
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).current_dir(directory).envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
+    command
+        .args(&words[1..])
+        .current_dir(directory)
+        .envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
     let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
 }

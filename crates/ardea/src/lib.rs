@@ -18,6 +18,8 @@ pub use ardea_instance::{
     encoding,
 };
 pub use ardea_operators::{File, Line, Stdout, words};
-pub use ardea_plan::{Bins, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy};
+pub use ardea_plan::{
+    Bins, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy,
+};
 pub use handle::{Handle, Input, Inputs};
 pub use topology::Topology;

@@ -10,7 +10,10 @@ use anyhow::Result;
 use ardea_instance::encoding::Emit;
 use ardea_instance::hosting::{self, Wiring};
 use ardea_instance::{Bolt, Sink, Source, Spout};
-use ardea_plan::{Component, Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Partition, Place, Problem, Problems};
+use ardea_plan::{
+    Component, Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Partition, Place, Problem,
+    Problems,
+};
 use ardea_runtime::{Description, Host, Parent, Threads};
 use serde::de::DeserializeOwned;
 
@@ -42,7 +45,15 @@ impl Topology {
         let (parent, mut config) = (Parent::find(), Config::default());
         config.given = parent.as_ref().map(|parent| parent.values().clone()).unwrap_or_default();
         let plan = Rc::new(RefCell::new(LogicalPlan::new(name, Place::caller())));
-        Self { plan, hosts: Vec::new(), sources: Vec::new(), choosers: Vec::new(), config, packer: None, parent }
+        Self {
+            plan,
+            hosts: Vec::new(),
+            sources: Vec::new(),
+            choosers: Vec::new(),
+            config,
+            packer: None,
+            parent,
+        }
     }
 
     /// Chooses the guarantee. Without this it is exactly-once if a bolt has state, and otherwise
@@ -190,7 +201,8 @@ impl Topology {
         match self.parent.take() {
             Some(parent) => match parent.overrides() {
                 Some(overrides) => {
-                    let description = Description::new(self.complete_plan(), overrides, self.packer.as_deref());
+                    let description =
+                        Description::new(self.complete_plan(), overrides, self.packer.as_deref());
                     parent.describe(description)
                 }
                 None => parent.serve(&self.host()),
@@ -200,7 +212,8 @@ impl Topology {
     }
 
     pub(crate) fn threads(self) -> Result<Threads> {
-        let description = Description::new(self.complete_plan(), &Overrides::default(), self.packer.as_deref())?;
+        let description =
+            Description::new(self.complete_plan(), &Overrides::default(), self.packer.as_deref())?;
         Threads::new(description.plan, self.host())
     }
 

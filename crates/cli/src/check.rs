@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ardea_plan::{Component, Container, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems, Resources};
+use ardea_plan::{
+    Component, Container, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems, Resources,
+};
 use ardea_runtime::Description;
 use serde_json::{Value, json};
 
@@ -52,7 +54,8 @@ fn describe(Description { plan, packing }: &Description) -> String {
         (table(&heading, plan.components.iter().map(row)), plan.guarantee().name());
     let caveats: String = caveats(plan).iter().map(|caveat| format!("\n  {caveat}")).collect();
     let containers = packing.0.iter().enumerate();
-    let containers = containers.map(|(id, it)| vec![id.to_string(), it.size.to_string(), labels(plan, it).join(" ")]);
+    let containers = containers
+        .map(|(id, it)| vec![id.to_string(), it.size.to_string(), labels(plan, it).join(" ")]);
     let containers = table(&["container", "size", "instances"], containers);
     format!("{}\n{components}\n\n{containers}\n\n{guarantee}: {promise}{caveats}", plan.name)
 }

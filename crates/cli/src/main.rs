@@ -142,14 +142,27 @@ enum Command {
 /// The roles in which the command starts itself.
 #[derive(Parser)]
 enum Role {
-    Master { folder: PathBuf },
-    StreamManager { folder: PathBuf, container: usize, generation: u32, host: IpAddr, master: String },
+    Master {
+        folder: PathBuf,
+    },
+    StreamManager {
+        folder: PathBuf,
+        container: usize,
+        generation: u32,
+        host: IpAddr,
+        master: String,
+    },
     Instance,
 }
 
 fn main() -> ExitCode {
-    let is_role = std::env::args_os().nth(1).is_some_and(|it| Role::has_subcommand(&it.to_string_lossy()));
-    let outcome = if is_role { play(Role::parse()).map(|()| ExitCode::SUCCESS) } else { execute(Arguments::parse().command) };
+    let is_role =
+        std::env::args_os().nth(1).is_some_and(|it| Role::has_subcommand(&it.to_string_lossy()));
+    let outcome = if is_role {
+        play(Role::parse()).map(|()| ExitCode::SUCCESS)
+    } else {
+        execute(Arguments::parse().command)
+    };
     outcome.unwrap_or_else(|error| match error.downcast() {
         Ok(Problems(problems)) => {
             problems.iter().for_each(|it| say(&format!("{}: {}", it.place, it.message)));
@@ -164,16 +177,27 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { topology, target, dry_run: false, verbose } => return run::run(&topology, &target.namespace()?, verbose),
+        Command::Run { topology, target, dry_run: false, verbose } => {
+            return run::run(&topology, &target.namespace()?, verbose);
+        }
         Command::Run { topology, .. } => return check::check(&topology, false),
-        Command::Check { topology, json } | Command::Submit { topology, dry_run: true, json, .. } => return check::check(&topology, json),
-        Command::Submit { topology, target, deactivated, json, .. } => manage::submit(&topology, &target.namespace()?, deactivated, json),
+        Command::Check { topology, json }
+        | Command::Submit { topology, dry_run: true, json, .. } => {
+            return check::check(&topology, json);
+        }
+        Command::Submit { topology, target, deactivated, json, .. } => {
+            manage::submit(&topology, &target.namespace()?, deactivated, json)
+        }
         Command::List { target, json } => manage::list(&target.namespace()?, json),
         Command::Status(topology) => manage::status(&topology),
-        Command::Logs { topology, component, follow } => manage::logs(&topology, component.as_deref(), follow),
+        Command::Logs { topology, component, follow } => {
+            manage::logs(&topology, component.as_deref(), follow)
+        }
         Command::Activate(topology) => manage::command(&topology, Order::Pause(false)),
         Command::Deactivate(topology) => manage::command(&topology, Order::Pause(true)),
-        Command::Restart { topology, container } => manage::command(&topology, Order::Restart(container)),
+        Command::Restart { topology, container } => {
+            manage::command(&topology, Order::Restart(container))
+        }
         Command::Kill { topology, purge } => manage::kill(&topology, purge),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -188,7 +212,12 @@ fn play(role: Role) -> Result<()> {
     match role {
         Role::Master { folder } => ardea_cluster::master::main(&folder),
         Role::StreamManager { folder, container, generation, host, master } => {
-            ardea_cluster::container::main(&folder, Identity { container, generation }, host, master)
+            ardea_cluster::container::main(
+                &folder,
+                Identity { container, generation },
+                host,
+                master,
+            )
         }
         Role::Instance => {
             let host: Host = Arc::new(ardea_pipeline::run);
@@ -209,5 +238,7 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
 
 /// A reader that has had enough is no error.
 fn quietly(written: io::Result<()>) -> Result<()> {
-    Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
+    Ok(written.or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+    })?)
 }

@@ -25,10 +25,19 @@ impl Named {
 
 /// Says what a command has brought about.
 fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
-    if json { print(format!("{:#}", report::to_json(name, snapshot))) } else { print(format!("{name}: {}", state(&snapshot.status))) }
+    if json {
+        print(format!("{:#}", report::to_json(name, snapshot)))
+    } else {
+        print(format!("{name}: {}", state(&snapshot.status)))
+    }
 }
 
-pub fn submit(topology: &Topology, namespace: &Namespace, deactivated: bool, json: bool) -> Result<()> {
+pub fn submit(
+    topology: &Topology,
+    namespace: &Namespace,
+    deactivated: bool,
+    json: bool,
+) -> Result<()> {
     let ((description, program), mut notices) = (topology.load()?, Notices::default());
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
     let (mut client, _) = ardea_cluster::submit(namespace, &description, program, manner)?;
@@ -50,9 +59,11 @@ pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
             Err(error) => say(&format!("{name}: {error:#}")),
         }
     }
-    let rows = found.iter().map(|(name, it)| (name, state(it), it.containers.len(), it.instances.len()));
+    let rows =
+        found.iter().map(|(name, it)| (name, state(it), it.containers.len(), it.instances.len()));
     if json {
-        let rows = rows.map(|it| json!({"name": it.0, "state": it.1, "containers": it.2, "instances": it.3}));
+        let rows = rows
+            .map(|it| json!({"name": it.0, "state": it.1, "containers": it.2, "instances": it.3}));
         return print(format!("{:#}", json!(Vec::from_iter(rows))));
     }
     let rows = rows.map(|it| vec![it.0.clone(), it.1, it.2.to_string(), it.3.to_string()]);
@@ -64,18 +75,30 @@ pub fn status(topology: &Named) -> Result<()> {
     if snapshot.master.is_none() && !snapshot.status.has_ended() {
         say("the master doesn't answer, so this is the status that it last stored");
     }
-    if topology.json { conclude(&topology.name, &snapshot, true) } else { print(report::describe(&topology.name, &snapshot)) }
+    if topology.json {
+        conclude(&topology.name, &snapshot, true)
+    } else {
+        print(report::describe(&topology.name, &snapshot))
+    }
 }
 
 /// Gives a command, and waits until every container has followed it.
 pub fn command(topology: &Named, command: Command) -> Result<()> {
     let is_done = |status: &Status| match (&command, status.state) {
-        (Command::Pause(paused), state) => state == if *paused { State::Paused } else { State::Running },
+        (Command::Pause(paused), state) => {
+            state == if *paused { State::Paused } else { State::Running }
+        }
         (_, state) => state != State::Starting,
     };
-    let snapshot = topology.client()?.watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
+    let snapshot = topology
+        .client()?
+        .watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
     if snapshot.status.has_ended() {
-        bail!("`{}` has ended as {}; `ardea submit` starts it again", topology.name, state(&snapshot.status));
+        bail!(
+            "`{}` has ended as {}; `ardea submit` starts it again",
+            topology.name,
+            state(&snapshot.status)
+        );
     }
     conclude(&topology.name, &snapshot, topology.json)
 }
@@ -101,11 +124,16 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
     loop {
         let is_last = !follow || status.has_ended();
         let write = |name: &str, line: &[u8]| match (topology.json, only) {
-            (true, _) => writeln!(stdout, "{}", json!({"log": name, "line": String::from_utf8_lossy(line)})),
-            (false, None) => [name.as_bytes(), b": ", line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
+            (true, _) => {
+                writeln!(stdout, "{}", json!({"log": name, "line": String::from_utf8_lossy(line)}))
+            }
+            (false, None) => {
+                [name.as_bytes(), b": ", line, b"\n"].iter().try_for_each(|it| stdout.write_all(it))
+            }
             (false, Some(_)) => [line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
         };
-        let written = logs.read(|name| wanted.as_ref().is_none_or(|it| it.contains(name)), is_last, write);
+        let written =
+            logs.read(|name| wanted.as_ref().is_none_or(|it| it.contains(name)), is_last, write);
         match written.and_then(|()| stdout.flush()) {
             Ok(()) if !is_last => std::thread::sleep(Duration::from_millis(200)),
             written => return quietly(written),
@@ -116,11 +144,24 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
 
 /// The logs that a name on the command line means.
 fn log_names(status: &Status, name: &str) -> Result<BTreeSet<String>, Problems> {
-    let own = status.containers.iter().map(|it| format!("container-{}", it.id)).chain(["master".to_owned()]);
-    let instances = status.instances.iter().map(|it| (it, format!("{}[{}]", it.component, it.index)));
+    let own = status
+        .containers
+        .iter()
+        .map(|it| format!("container-{}", it.id))
+        .chain(["master".to_owned()]);
+    let instances =
+        status.instances.iter().map(|it| (it, format!("{}[{}]", it.component, it.index)));
     let instances = instances.filter(|(it, label)| it.component == name || label == name);
-    let shared = instances.flat_map(|(it, label)| [label, format!("container-{}.instances", it.container)]);
+    let shared =
+        instances.flat_map(|(it, label)| [label, format!("container-{}.instances", it.container)]);
     let names = BTreeSet::from_iter(own.filter(|it| it == name).chain(shared));
-    let hint = suggest(name, status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]));
-    if names.is_empty() { Err(Place::named("logs").problem(format!("there is no log of `{name}`; {hint}")).into()) } else { Ok(names) }
+    let hint = suggest(
+        name,
+        status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]),
+    );
+    if names.is_empty() {
+        Err(Place::named("logs").problem(format!("there is no log of `{name}`; {hint}")).into())
+    } else {
+        Ok(names)
+    }
 }

@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, stdout};
 use std::time::Duration;
 
-use ardea_plan::{Kind, LogicalPlan};
 use ardea_master::Status;
+use ardea_plan::{Kind, LogicalPlan};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// It draws only on a terminal.

@@ -49,25 +49,49 @@ pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
 pub fn describe(name: &str, Snapshot { master, status }: &Snapshot) -> String {
     let shown = |it: Option<u32>| it.map_or("-".to_owned(), |it| it.to_string());
     let mut instances = status.instances.iter().peekable();
-    let mut processes = vec![vec!["master".to_owned(), String::new(), shown(*master), String::new()]];
+    let mut processes =
+        vec![vec!["master".to_owned(), String::new(), shown(*master), String::new()]];
     for it in &status.containers {
-        processes.push(vec![format!("container {}", it.id), it.host.clone().unwrap_or_default(), shown(it.pid), it.restarts.to_string()]);
+        processes.push(vec![
+            format!("container {}", it.id),
+            it.host.clone().unwrap_or_default(),
+            shown(it.pid),
+            it.restarts.to_string(),
+        ]);
         while let Some(it) = instances.next_if(|instance| instance.container == it.id) {
-            processes.push(vec![format!("  {}[{}]", it.component, it.index), String::new(), shown(it.pid), it.restarts.to_string()]);
+            processes.push(vec![
+                format!("  {}[{}]", it.component, it.index),
+                String::new(),
+                shown(it.pid),
+                it.restarts.to_string(),
+            ]);
         }
     }
     let head = format!("{name}: {}", state(status));
-    let parts = [head, counts(status), table(&["process", "host", "pid", "restarts"], processes.into_iter())];
-    let notices = status.notices.iter().skip(status.notices.len().saturating_sub(SHOWN)).map(|it| it.1.clone());
-    Vec::from_iter(parts.into_iter().chain(notices).chain(error(status).map(|it| format!("error: {it}")))).join("\n\n")
+    let parts = [
+        head,
+        counts(status),
+        table(&["process", "host", "pid", "restarts"], processes.into_iter()),
+    ];
+    let notices = status
+        .notices
+        .iter()
+        .skip(status.notices.len().saturating_sub(SHOWN))
+        .map(|it| it.1.clone());
+    Vec::from_iter(
+        parts.into_iter().chain(notices).chain(error(status).map(|it| format!("error: {it}"))),
+    )
+    .join("\n\n")
 }
 
 /// Each component's counts.
 pub fn counts(Status { components, .. }: &Status) -> String {
     let has_metrics = components.iter().any(|(_, counts)| !counts.metrics.is_empty());
-    let heading = ["component", "in", "out", "acked", "failed", if has_metrics { "metrics" } else { "" }];
+    let heading =
+        ["component", "in", "out", "acked", "failed", if has_metrics { "metrics" } else { "" }];
     let rows = components.iter().map(|(name, it)| {
-        let counts = [it.received, it.emitted, it.acked, it.failed].map(|it| HumanCount(it).to_string());
+        let counts =
+            [it.received, it.emitted, it.acked, it.failed].map(|it| HumanCount(it).to_string());
         let metrics = it.metrics.iter().map(|(name, value)| format!("{name}={value}"));
         [std::slice::from_ref(name), &counts[..], &[Vec::from_iter(metrics).join(" ")]].concat()
     });
@@ -82,7 +106,9 @@ pub fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Strin
     for column in 0..rows[0].len() {
         let cells = || rows.iter().map(|row| &row[column]);
         let width = cells().map(|cell| cell.chars().count()).fold(0, usize::max);
-        let numbers = cells().skip(1).all(|cell| cell.chars().all(|c| c.is_ascii_digit() || ",-".contains(c)));
+        let numbers = cells()
+            .skip(1)
+            .all(|cell| cell.chars().all(|c| c.is_ascii_digit() || ",-".contains(c)));
         for (line, cell) in lines.iter_mut().zip(cells()) {
             *line +=
                 &if numbers { format!("  {cell:>width$}") } else { format!("  {cell:width$}") };

@@ -24,7 +24,8 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
     let ((description, program), started) = (topology.load()?, Instant::now());
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
-    let (mut client, leash) = ardea_cluster::submit(namespace, &description, program, Manner::Foreground)?;
+    let (mut client, leash) =
+        ardea_cluster::submit(namespace, &description, program, Manner::Foreground)?;
     thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();
@@ -37,8 +38,10 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
     let (mut notices, mut pids) = (Notices::default(), HashSet::new());
     let mut show = |status: &Status| {
         notices.fresh(status).for_each(|it| progress.say(it));
-        let containers = status.containers.iter().map(|it| (format!("container {}", it.id), it.pid));
-        let instances = status.instances.iter().map(|it| (format!("{}[{}]", it.component, it.index), it.pid));
+        let containers =
+            status.containers.iter().map(|it| (format!("container {}", it.id), it.pid));
+        let instances =
+            status.instances.iter().map(|it| (format!("{}[{}]", it.component, it.index), it.pid));
         for (label, pid) in containers.chain(instances).take_while(|_| verbose) {
             if let Some(pid) = pid.filter(|&pid| pids.insert((label.clone(), pid))) {
                 progress.say(&format!("started {label} as process {pid}"));
@@ -49,7 +52,7 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
     };
     let ended = thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
-        scope.spawn(|| relay(logs, &progress, { ended }));
+        scope.spawn(|| relay(logs, &progress, ended));
         let ended = client.watch(None, Duration::MAX, &mut show);
         client.tidy();
         process::kill_descendants();
@@ -69,7 +72,12 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
         1 => ", with 1 restart".to_owned(),
         restarts => format!(", with {restarts} restarts"),
     };
-    say(&format!("{} {verb} {:.2} s{restarts}\n{}", description.plan.name, started.elapsed().as_secs_f64(), counts(&status)));
+    say(&format!(
+        "{} {verb} {:.2} s{restarts}\n{}",
+        description.plan.name,
+        started.elapsed().as_secs_f64(),
+        counts(&status)
+    ));
     exit
 }
 

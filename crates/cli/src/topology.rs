@@ -39,26 +39,42 @@ fn pair<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
 impl Topology {
     /// The checked plan, and the program that hosts its instances.
     pub fn load(&self) -> Result<(Description, Program), Problems> {
-        let (place, values) = (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
+        let (place, values) =
+            (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
         let overrides = Overrides {
             name: self.name.clone(),
             containers: self.containers.map(usize::from),
-            parallelism: self.parallelism.iter().map(|(name, it)| (name.clone(), it.get())).collect(),
+            parallelism: self
+                .parallelism
+                .iter()
+                .map(|(name, it)| (name.clone(), it.get()))
+                .collect(),
         };
         let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
         if extension == "yaml" || extension == "yml" {
             if !self.arguments.is_empty() {
-                return Err(place.problem("YAML takes no arguments; use `--set NAME=VALUE`").into());
+                return Err(place
+                    .problem("YAML takes no arguments; use `--set NAME=VALUE`")
+                    .into());
             }
             let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
-            let program = Program { path, arguments: vec!["instance".into()], values: Values::new() };
-            return Ok((Description::new(ardea_pipeline::load(&self.path, &values)?, &overrides, None)?, program));
+            let program =
+                Program { path, arguments: vec!["instance".into()], values: Values::new() };
+            return Ok((
+                Description::new(ardea_pipeline::load(&self.path, &values)?, &overrides, None)?,
+                program,
+            ));
         }
-        let file = self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
+        let file =
+            self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
         if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
             return Err(place.problem("a topology is a .yaml file or an executable").into());
         }
-        let program = Program { path: Path::new(".").join(&self.path).into(), arguments: self.arguments.clone(), values };
+        let program = Program {
+            path: Path::new(".").join(&self.path).into(),
+            arguments: self.arguments.clone(),
+            values,
+        };
         Ok((program.describe(overrides)?, program))
     }
 }

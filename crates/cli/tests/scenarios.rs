@@ -61,7 +61,9 @@ impl Source for Config {
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
         let n = first + *at * 4;
-        if *at % 64 == 0 && let Ok(Ok(count)) = std::fs::read_to_string("count").map(|it| it.parse()) {
+        if at.is_multiple_of(64)
+            && let Ok(Ok(count)) = std::fs::read_to_string("count").map(|it| it.parse())
+        {
             self.count = count;
         }
         if n >= self.count {
@@ -109,7 +111,8 @@ fn main() -> Result<()> {
         .set("retries", 1000);
     let config: Config = topology.set("heartbeat_timeout", 30).config()?;
     topology.heartbeat_timeout(Duration::from_secs(config.heartbeat_timeout));
-    topology.packing(ardea::Packing { shared_process: config.shared_process, ..Default::default() });
+    topology
+        .packing(ardea::Packing { shared_process: config.shared_process, ..Default::default() });
     topology.guarantee(config.guarantee).retries(config.retries, Duration::from_secs(60));
     let numbers = topology.source("numbers", config.clone()).parallelism(2);
     let relayed =

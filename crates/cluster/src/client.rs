@@ -40,7 +40,10 @@ fn mistake(namespace: &Namespace, message: String) -> anyhow::Error {
 }
 
 impl Client {
-    pub(crate) fn of_run(Package { namespace, name, run, .. }: Package, registry: Registry) -> Self {
+    pub(crate) fn of_run(
+        Package { namespace, name, run, .. }: Package,
+        registry: Registry,
+    ) -> Self {
         Self { namespace, name, run, registry, revivals: REVIVALS }
     }
 
@@ -48,7 +51,10 @@ impl Client {
     pub fn find(namespace: &Namespace, name: &str) -> Result<Self> {
         let mut registry = Self::registry(namespace, name)?;
         let Some(Registration { run, .. }) = registry.read()? else {
-            return Err(mistake(namespace, format!("there is no topology `{name}`; {}", suggest(name, namespace.names()?))));
+            return Err(mistake(
+                namespace,
+                format!("there is no topology `{name}`; {}", suggest(name, namespace.names()?)),
+            ));
         };
         Ok(Self { namespace: namespace.clone(), name: name.to_owned(), run, registry, revivals: 0 })
     }
@@ -80,7 +86,8 @@ impl Client {
 
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
-        self.watch(None, Duration::from_secs(3), |_| true).or_else(|_| Ok(Snapshot { master: None, status: self.read()?.status }))
+        self.watch(None, Duration::from_secs(3), |_| true)
+            .or_else(|_| Ok(Snapshot { master: None, status: self.read()?.status }))
     }
 
     /// Ends it, by force if no master answers.
@@ -108,36 +115,55 @@ impl Client {
 
     fn read(&mut self) -> Result<Registration> {
         let entry = self.registry.read()?.filter(|it| it.run == self.run);
-        entry.ok_or_else(|| mistake(&self.namespace, format!("`{}` has been purged or submitted again", self.name)))
+        entry.ok_or_else(|| {
+            mistake(&self.namespace, format!("`{}` has been purged or submitted again", self.name))
+        })
     }
 
     /// Gives a command, and then shows each status to `until`. It returns the one that satisfies
     /// that, or the last of a run that has ended. It fails if no master answers for `patience`.
-    pub fn watch(&mut self, mut command: Option<Command>, patience: Duration, mut until: impl FnMut(&Status) -> bool) -> Result<Snapshot> {
+    pub fn watch(
+        &mut self,
+        mut command: Option<Command>,
+        patience: Duration,
+        mut until: impl FnMut(&Status) -> bool,
+    ) -> Result<Snapshot> {
         let (runtime, mut heard_at) = (connection::runtime()?, Instant::now());
         loop {
-            let attempt = self.read().and_then(|Registration { status, master, protocol, .. }| {
-                if status.has_ended() {
-                    return Ok(Snapshot { master: None, status });
-                }
-                link::check(&protocol).map_err(|it| mistake(&self.namespace, it.to_string()))?;
-                let (master, tls) = (master.context("it has no master yet")?, Tls::new(&Package::read(&self.folder())?.credentials)?);
-                let patience = patience.min(Duration::from_secs(10));
-                runtime.block_on(async {
-                    let mut connection = within(patience, tls.connect(&master.address)).await?;
-                    send(&mut connection, &Call::Watch(command.clone())).await?;
-                    loop {
-                        let answer: Result<Status, String> = within(patience, receive(&mut connection)).await?;
-                        let status = answer.map_err(|refusal| mistake(&self.namespace, refusal))?;
-                        (command, heard_at) = (None, Instant::now());
-                        if status.has_ended() || until(&status) {
-                            return Ok(Snapshot { master: Some(master.pid).filter(|_| !status.has_ended()), status });
-                        }
+            let attempt =
+                self.read().and_then(|Registration { status, master, protocol, .. }| {
+                    if status.has_ended() {
+                        return Ok(Snapshot { master: None, status });
                     }
-                })
-            });
+                    link::check(&protocol)
+                        .map_err(|it| mistake(&self.namespace, it.to_string()))?;
+                    let (master, tls) = (
+                        master.context("it has no master yet")?,
+                        Tls::new(&Package::read(&self.folder())?.credentials)?,
+                    );
+                    let patience = patience.min(Duration::from_secs(10));
+                    runtime.block_on(async {
+                        let mut connection = within(patience, tls.connect(&master.address)).await?;
+                        send(&mut connection, &Call::Watch(command.clone())).await?;
+                        loop {
+                            let answer: Result<Status, String> =
+                                within(patience, receive(&mut connection)).await?;
+                            let status =
+                                answer.map_err(|refusal| mistake(&self.namespace, refusal))?;
+                            (command, heard_at) = (None, Instant::now());
+                            if status.has_ended() || until(&status) {
+                                return Ok(Snapshot {
+                                    master: Some(master.pid).filter(|_| !status.has_ended()),
+                                    status,
+                                });
+                            }
+                        }
+                    })
+                });
             match attempt {
-                Err(error) if !error.is::<Problems>() && heard_at.elapsed() > patience => bail!("can't reach the master of `{}`: {error:#}", self.name),
+                Err(error) if !error.is::<Problems>() && heard_at.elapsed() > patience => {
+                    bail!("can't reach the master of `{}`: {error:#}", self.name)
+                }
                 Err(error) if !error.is::<Problems>() => self.see_to_master(heard_at.elapsed()),
                 settled => return settled,
             }
@@ -146,18 +172,29 @@ impl Client {
 
     /// Waits a little for a master, or ends a run that has no process left to start one.
     fn see_to_master(&mut self, waited: Duration) {
-        std::thread::sleep((waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+        std::thread::sleep(
+            (waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
         // A submit holds this lock until its master has started.
         let turn = fs::File::open(self.namespace.runs(&self.name));
-        if waited < Duration::from_millis(200) || turn.as_ref().is_ok_and(|it| it.try_lock().is_err()) || local::is_alive(&self.run) {
+        if waited < Duration::from_millis(200)
+            || turn.as_ref().is_ok_and(|it| it.try_lock().is_err())
+            || local::is_alive(&self.run)
+        {
             return;
         }
-        if self.revivals > 0 && Package::read(&self.folder()).is_ok_and(|it| local::revive(&it).is_ok()) {
+        if self.revivals > 0
+            && Package::read(&self.folder()).is_ok_and(|it| local::revive(&it).is_ok())
+        {
             self.revivals -= 1;
             return;
         }
-        let log = fs::read_to_string(self.folder().join(LOGS).join("master.log")).unwrap_or_default();
-        let cause = format!("its master and containers are all gone. The master last said: {}", log.lines().last().unwrap_or("nothing"));
+        let log =
+            fs::read_to_string(self.folder().join(LOGS).join("master.log")).unwrap_or_default();
+        let cause = format!(
+            "its master and containers are all gone. The master last said: {}",
+            log.lines().last().unwrap_or("nothing")
+        );
         if self.end(&Outcome::Failed(cause)).is_ok() {
             self.tidy();
         }

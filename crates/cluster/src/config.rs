@@ -43,13 +43,23 @@ pub struct Host {
 
 impl Default for Host {
     fn default() -> Self {
-        Self { name: "localhost".to_owned(), address: Ipv4Addr::LOCALHOST.into(), wrapper: Vec::new() }
+        Self {
+            name: "localhost".to_owned(),
+            address: Ipv4Addr::LOCALHOST.into(),
+            wrapper: Vec::new(),
+        }
     }
 }
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self { scheduler: Scheduler::Local, store: PathBuf::new(), zookeeper: None, hosts: vec![Host::default()], log_size: ByteSize::mib(64) }
+        Self {
+            scheduler: Scheduler::Local,
+            store: PathBuf::new(),
+            zookeeper: None,
+            hosts: vec![Host::default()],
+            log_size: ByteSize::mib(64),
+        }
     }
 }
 
@@ -67,21 +77,34 @@ impl Namespace {
     pub fn find(text: &str) -> Result<Self, Problem> {
         let (option, mut parts) = (Place::named("--cluster"), text.splitn(3, '/'));
         let [name, role, environment] = [(); 3].map(|()| parts.next().unwrap_or("default"));
-        for (part, what) in [(name, "a cluster"), (role, "a role"), (environment, "an environment")] {
+        for (part, what) in [(name, "a cluster"), (role, "a role"), (environment, "an environment")]
+        {
             check_name(part, what).map_err(|it| option.problem(it))?;
         }
-        let home = home().ok_or_else(|| option.problem("there is no home directory; set `ARDEA_HOME`"))?;
-        let (path, mut clusters) = (home.join("clusters.yaml"), BTreeMap::from([("local".to_owned(), Cluster::default())]));
+        let home =
+            home().ok_or_else(|| option.problem("there is no home directory; set `ARDEA_HOME`"))?;
+        let (path, mut clusters) = (
+            home.join("clusters.yaml"),
+            BTreeMap::from([("local".to_owned(), Cluster::default())]),
+        );
         let file = Place::named(path.to_string_lossy());
         clusters.extend(read(&path, &file)?);
         let hint = suggest(name, clusters.keys());
         let unknown = || option.problem(format!("`{name}` isn't in {}; {hint}", path.display()));
         let mut cluster = clusters.remove(name).ok_or_else(unknown)?;
         let hosts = &cluster.hosts;
-        if hosts.is_empty() || (0..hosts.len()).any(|at| hosts[..at].iter().any(|it| it.name == hosts[at].name)) {
-            return Err(file.problem(format!("`{name}` needs at least one host, each with a name of its own")));
+        if hosts.is_empty()
+            || (0..hosts.len()).any(|at| hosts[..at].iter().any(|it| it.name == hosts[at].name))
+        {
+            return Err(file.problem(format!(
+                "`{name}` needs at least one host, each with a name of its own"
+            )));
         }
-        cluster.store = if cluster.store.as_os_str().is_empty() { home.join("stores").join(name) } else { home.join(&cluster.store) };
+        cluster.store = if cluster.store.as_os_str().is_empty() {
+            home.join("stores").join(name)
+        } else {
+            home.join(&cluster.store)
+        };
         Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster })
     }
 
@@ -124,7 +147,9 @@ fn read(path: &std::path::Path, file: &Place) -> Result<BTreeMap<String, Cluster
     };
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
-        let (line, column) = error.location().map(|at| (at.line(), at.column())).unwrap_or_default();
-        Place { line, column, ..file.clone() }.problem(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        let (line, column) =
+            error.location().map(|at| (at.line(), at.column())).unwrap_or_default();
+        Place { line, column, ..file.clone() }
+            .problem(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
     })
 }

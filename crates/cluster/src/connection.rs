@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ardea_runtime::link;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -40,9 +40,14 @@ impl Credentials {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.distinguished_name.push(DnType::CommonName, "Ardea topology");
-        let (authority, key) = (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
+        let (authority, key) =
+            (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
         let certificate = CertificateParams::new([NAME.to_owned()])?.signed_by(&key, &authority)?;
-        Ok(Self { authority: authority.der().to_vec(), certificate: certificate.der().to_vec(), key: key.serialize_der() })
+        Ok(Self {
+            authority: authority.der().to_vec(),
+            certificate: certificate.der().to_vec(),
+            key: key.serialize_der(),
+        })
     }
 }
 
@@ -59,17 +64,32 @@ pub struct Tls {
 impl Tls {
     pub fn new(credentials: &Credentials) -> Result<Self> {
         let Credentials { authority, certificate, key } = credentials.clone();
-        let cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
-        let (provider, mut roots) = (Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() }), RootCertStore::empty());
+        let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let (provider, mut roots) = (
+            Arc::new(CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() }),
+            RootCertStore::empty(),
+        );
         roots.add(authority.into())?;
         let (chain, key) = (vec![CertificateDer::from(certificate)], PrivatePkcs8KeyDer::from(key));
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider.clone()).build()?;
-        let server = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let mut server = server.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), key.clone_key().into())?;
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider.clone())
+                .build()?;
+        let server = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
+        let mut server = server
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain.clone(), key.clone_key().into())?;
         server.send_tls13_tickets = 0;
-        let client = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let client = client.with_root_certificates(roots).with_client_auth_cert(chain, key.into())?;
-        Ok(Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into(), buffer: 8 << 10, version: link::VERSION })
+        let client =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let client =
+            client.with_root_certificates(roots).with_client_auth_cert(chain, key.into())?;
+        Ok(Self {
+            connector: Arc::new(client).into(),
+            acceptor: Arc::new(server).into(),
+            buffer: 8 << 10,
+            version: link::VERSION,
+        })
     }
 
     pub async fn connect(&self, address: &str) -> Result<Connection> {
@@ -95,11 +115,14 @@ impl Tls {
             };
             let (tls, serve) = (self.clone(), serve.clone());
             tokio::spawn(async move {
-                let accept = async { tls.greet(tls.acceptor.accept(tls.tune(socket)?).await?.into()).await };
+                let accept =
+                    async { tls.greet(tls.acceptor.accept(tls.tune(socket)?).await?.into()).await };
                 match within(STALL, accept).await {
                     // The other end tells of a connection that breaks.
                     Ok(connection) => drop(serve(connection).await),
-                    Err(error) => crate::log(format!("refused a connection from {from}: {error:#}")),
+                    Err(error) => {
+                        crate::log(format!("refused a connection from {from}: {error:#}"))
+                    }
                 }
             });
         }
@@ -107,7 +130,8 @@ impl Tls {
 
     fn tune(&self, socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
         socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL).with_interval(STALL / 10))?;
+        SockRef::from(&socket)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL).with_interval(STALL / 10))?;
         SockRef::from(&socket).set_tcp_user_timeout(Some(STALL))?;
         Ok(BufReader::with_capacity(self.buffer, socket))
     }
@@ -123,7 +147,11 @@ impl Tls {
 pub fn listen(address: IpAddr) -> Result<(std::net::TcpListener, String)> {
     let listen = || {
         let address = SocketAddr::new(address, 0);
-        let socket = Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            socket2::Domain::for_address(address),
+            socket2::Type::STREAM.nonblocking(),
+            None,
+        )?;
         socket.bind(&address.into()).and_then(|()| socket.listen(4096))?;
         let listener = std::net::TcpListener::from(socket);
         listener.local_addr().map(|address| (listener, address.to_string()))
@@ -136,19 +164,30 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.ok().with_context(|| format!("no answer in {limit:?}"))?
+    tokio::time::timeout(limit, work)
+        .await
+        .ok()
+        .with_context(|| format!("no answer in {limit:?}"))?
 }
 
-pub async fn send(connection: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
+pub async fn send(
+    connection: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     connection.write_all(&line).await?;
     Ok(connection.flush().await?)
 }
 
-pub async fn receive<T: DeserializeOwned>(connection: &mut (impl AsyncBufRead + Unpin)) -> Result<T> {
+pub async fn receive<T: DeserializeOwned>(
+    connection: &mut (impl AsyncBufRead + Unpin),
+) -> Result<T> {
     let mut line = Vec::new();
-    anyhow::ensure!(connection.read_until(b'\n', &mut line).await? > 0, "the connection was closed");
+    anyhow::ensure!(
+        connection.read_until(b'\n', &mut line).await? > 0,
+        "the connection was closed"
+    );
     Ok(serde_json::from_slice(&line)?)
 }
 

@@ -28,16 +28,37 @@ pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> 
     process::raise_file_limit();
     package.logs().named(&format!("container-{}", identity.container)).keep();
     let ((listener, address), tls) = (connection::listen(host)?, Tls::new(&package.credentials)?);
-    log(format!("generation {} is process {}, at {address}", identity.generation, std::process::id()));
-    let (runtime, (sender, inputs), (reports, outgoing)) = (connection::runtime()?, mpsc::channel(), watch::channel(None));
-    let follower = Follower { package: package.clone(), tls: tls.clone(), runtime: runtime.handle().clone(), reports: outgoing, stream_manager: sender.clone() };
+    log(format!(
+        "generation {} is process {}, at {address}",
+        identity.generation,
+        std::process::id()
+    ));
+    let (runtime, (sender, inputs), (reports, outgoing)) =
+        (connection::runtime()?, mpsc::channel(), watch::channel(None));
+    let follower = Follower {
+        package: package.clone(),
+        tls: tls.clone(),
+        runtime: runtime.handle().clone(),
+        reports: outgoing,
+        stream_manager: sender.clone(),
+    };
     let own = Peer { identity, address };
     let (listener, contacts) = (Some(listener), Arc::default());
-    let peers = Peers { own: own.clone(), tls, listener, runtime: runtime.handle().clone(), stream_manager: sender.clone(), contacts };
+    let peers = Peers {
+        own: own.clone(),
+        tls,
+        listener,
+        runtime: runtime.handle().clone(),
+        stream_manager: sender.clone(),
+        contacts,
+    };
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     thread::spawn(move || follower.follow(master));
     let launcher = Launcher::processes(package.program.clone(), package.logs(), identity.container);
-    let served = stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &|it| drop(reports.send(Some(it))));
+    let served =
+        stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &|it| {
+            drop(reports.send(Some(it)))
+        });
     log("ending, since this container has been given up or the run is over");
     local::kill_container(&package.run);
     Ok(served?)
@@ -65,7 +86,9 @@ impl Follower {
                 log(format!("can't start a master: {error}"));
             }
             thread::sleep(Duration::from_millis(50 * failures.min(10)));
-            match Registry::open(&self.package.namespace, &self.package.name).and_then(|mut it| it.read()) {
+            match Registry::open(&self.package.namespace, &self.package.name)
+                .and_then(|mut it| it.read())
+            {
                 Ok(Some(entry)) if entry.run == self.package.run && !entry.status.has_ended() => {
                     address = entry.master.map_or(address, |it| it.address);
                 }
@@ -81,7 +104,10 @@ impl Follower {
         send(&mut connection, &Call::Container).await?;
         let obey = |orders| {
             *failures = 0;
-            self.stream_manager.send(Input::Orders(orders)).ok().context("the stream manager has ended")
+            self.stream_manager
+                .send(Input::Orders(orders))
+                .ok()
+                .context("the stream manager has ended")
         };
         converse(connection, self.reports.clone(), patience, obey).await
     }

@@ -21,7 +21,8 @@ pub use submit::{Manner, submit};
 
 /// Writes a line to this process's log.
 fn log(line: impl std::fmt::Display) {
-    let line = format!("{} {line}\n", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
+    let line =
+        format!("{} {line}\n", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
     // A full disk mustn't take the topology down through its log.
     let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }

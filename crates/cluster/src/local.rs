@@ -25,14 +25,18 @@ const STREAM_MANAGER: &str = "stream-manager";
 
 /// Each other process of a run, with `master` or its grant.
 fn processes(run: &str) -> impl Iterator<Item = (u32, String)> {
-    process::marked(MARK).into_iter().filter_map(move |(pid, mark)| Some((pid, mark.strip_prefix(run)?.strip_prefix('/')?.to_owned())))
+    process::marked(MARK).into_iter().filter_map(move |(pid, mark)| {
+        Some((pid, mark.strip_prefix(run)?.strip_prefix('/')?.to_owned()))
+    })
 }
 
 /// The same, without instances and what they started.
 fn engines(run: &str) -> impl Iterator<Item = (u32, String)> {
     processes(run).filter(|(pid, _)| {
         let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        arguments.split(|&byte| byte == 0).any(|it| it == MASTER.as_bytes() || it == STREAM_MANAGER.as_bytes())
+        arguments
+            .split(|&byte| byte == 0)
+            .any(|it| it == MASTER.as_bytes() || it == STREAM_MANAGER.as_bytes())
     })
 }
 
@@ -55,10 +59,20 @@ pub fn kill_container(run: &str) {
     kill(run, |grant| own.ends_with(&format!("/{grant}")));
 }
 
-fn command(package: &Package, host: &Host, role: &str, mark: &str, log: &Log) -> io::Result<Command> {
+fn command(
+    package: &Package,
+    host: &Host,
+    role: &str,
+    mark: &str,
+    log: &Log,
+) -> io::Result<Command> {
     let mut words = host.wrapper.iter().map(AsRef::as_ref).chain([package.ardea.as_os_str()]);
     let mut command = Command::new(words.next().expect("a program"));
-    command.args(words).arg(role).arg(package.folder()).env(MARK, format!("{}/{mark}", package.run));
+    command
+        .args(words)
+        .arg(role)
+        .arg(package.folder())
+        .env(MARK, format!("{}/{mark}", package.run));
     command.current_dir(&package.working_directory).stdin(Stdio::null()).stderr(log.open()?);
     process::detach(command.stdout(if log.stdout { log.open()?.into() } else { Stdio::inherit() }));
     Ok(command)
@@ -68,7 +82,8 @@ fn command(package: &Package, host: &Host, role: &str, mark: &str, log: &Log) ->
 /// file as it runs. One that hasn't for a heartbeat timeout is killed.
 pub fn revive(package: &Package) -> io::Result<()> {
     let lock = File::options().append(true).create(true).open(package.file(MASTER_LOCK))?;
-    let is_frozen = lock.metadata()?.modified()?.elapsed().is_ok_and(|it| it > package.heartbeat_timeout);
+    let is_frozen =
+        lock.metadata()?.modified()?.elapsed().is_ok_and(|it| it > package.heartbeat_timeout);
     if lock.try_lock().is_ok() {
         lock.set_modified(SystemTime::now())?;
         let (host, log) = (&package.namespace.cluster.hosts[0], package.logs().named(MASTER));
@@ -84,7 +99,10 @@ pub fn revive(package: &Package) -> io::Result<()> {
 
 /// Shows, for as long as this process runs, that the master isn't frozen.
 pub fn keep_touching(package: &Package) -> io::Result<()> {
-    let (lock, period) = (File::open(package.file(MASTER_LOCK))?, Duration::from_secs(2).min(package.heartbeat_timeout / 5));
+    let (lock, period) = (
+        File::open(package.file(MASTER_LOCK))?,
+        Duration::from_secs(2).min(package.heartbeat_timeout / 5),
+    );
     thread::spawn(move || {
         loop {
             let _ = lock.set_modified(SystemTime::now());
@@ -127,27 +145,49 @@ impl Local {
 
 fn watch(master: &Sender<Input>, grant: String, death: impl FnOnce() -> String + Send + 'static) {
     let master = master.clone();
-    thread::spawn(move || drop(master.send(Input::Event(Event::Exited(grant, Exit::Failed(death()))))));
+    thread::spawn(move || {
+        drop(master.send(Input::Event(Event::Exited(grant, Exit::Failed(death())))))
+    });
 }
 
 impl Scheduler for Local {
     fn request(&mut self, Request { container, size, host, avoid }: Request) {
         let hosts = &self.package.namespace.cluster.hosts;
         let in_turn = hosts.iter().cycle().skip(container % hosts.len()).take(hosts.len());
-        let chosen = in_turn.min_by_key(|it| (host.as_ref() != Some(&it.name), avoid.contains(&it.name))).expect("a host");
+        let chosen = in_turn
+            .min_by_key(|it| (host.as_ref() != Some(&it.name), avoid.contains(&it.name)))
+            .expect("a host");
         let id = format!("{:016x}", fastrand::u64(..));
         self.granted.insert(id.clone(), chosen.clone());
-        let _ = self.master.send(Input::Event(Event::Granted(Grant { id, container, host: chosen.name.clone(), size })));
+        let _ = self.master.send(Input::Event(Event::Granted(Grant {
+            id,
+            container,
+            host: chosen.name.clone(),
+            size,
+        })));
     }
 
     fn cancel(&mut self, _: usize) {}
 
     fn launch(&mut self, grant: &str, Identity { container, generation }: Identity) {
-        let (Some(host), log) = (self.granted.remove(grant), self.package.logs().named(&format!("container-{container}"))) else { return };
-        let arguments = [container.to_string(), generation.to_string(), host.address.to_string(), self.address.clone()];
-        let child = command(&self.package, &host, STREAM_MANAGER, grant, &log).and_then(|mut it| it.args(arguments).spawn());
+        let (Some(host), log) = (
+            self.granted.remove(grant),
+            self.package.logs().named(&format!("container-{container}")),
+        ) else {
+            return;
+        };
+        let arguments = [
+            container.to_string(),
+            generation.to_string(),
+            host.address.to_string(),
+            self.address.clone(),
+        ];
+        let child = command(&self.package, &host, STREAM_MANAGER, grant, &log)
+            .and_then(|mut it| it.args(arguments).spawn());
         watch(&self.master, grant.to_owned(), move || {
-            child.and_then(|mut it| it.wait()).map_or_else(|error| format!("it can't be started: {error}"), explain)
+            child
+                .and_then(|mut it| it.wait())
+                .map_or_else(|error| format!("it can't be started: {error}"), explain)
         });
     }
 

@@ -24,10 +24,16 @@ impl Logs {
 
     /// Visits the new lines of the wanted logs, each with its log's name. The `last` call also
     /// visits lines that have no end.
-    pub fn read(&mut self, is_wanted: impl Fn(&str) -> bool, last: bool, mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>) -> io::Result<()> {
+    pub fn read(
+        &mut self,
+        is_wanted: impl Fn(&str) -> bool,
+        last: bool,
+        mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            if let Some((name, age)) = entry.file_name().to_string_lossy().rsplit_once(".log").filter(|it| is_wanted(it.0))
+            if let Some((name, age)) =
+                entry.file_name().to_string_lossy().rsplit_once(".log").filter(|it| is_wanted(it.0))
                 && let Ok(file) = File::open(entry.path())
             {
                 found.push((name.to_owned(), Reverse(age.to_owned()), file));
@@ -36,8 +42,11 @@ impl Logs {
         found.sort_by(|one, other| (&one.0, &one.1).cmp(&(&other.0, &other.1)));
         let mut opened = std::mem::take(&mut self.parts);
         for (name, _, file) in found {
-            let (inode, line) = (file.metadata()?.ino(), self.unfinished.entry(name.clone()).or_default());
-            let mut reader = BufReader::new(&*self.parts.entry(inode).or_insert(opened.remove(&inode).unwrap_or(file)));
+            let (inode, line) =
+                (file.metadata()?.ino(), self.unfinished.entry(name.clone()).or_default());
+            let mut reader = BufReader::new(
+                &*self.parts.entry(inode).or_insert(opened.remove(&inode).unwrap_or(file)),
+            );
             while reader.read_until(b'\n', line)? > 0 {
                 if line.pop_if(|byte| *byte == b'\n').is_some() {
                     visit(&name, line)?;
@@ -45,6 +54,9 @@ impl Logs {
                 }
             }
         }
-        self.unfinished.iter().filter(|(_, line)| last && !line.is_empty()).try_for_each(|(name, line)| visit(name, line))
+        self.unfinished
+            .iter()
+            .filter(|(_, line)| last && !line.is_empty())
+            .try_for_each(|(name, line)| visit(name, line))
     }
 }

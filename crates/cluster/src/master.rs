@@ -15,9 +15,9 @@ use tokio::sync::watch;
 
 use crate::connection::{self, Connection, Tls, converse, receive};
 use crate::local::{self, Local};
+use crate::log;
 use crate::package::{LEASH, PACKAGE, PLAN, Package, read_json};
 use crate::registry::{MasterAddress, Registration, Registry};
-use crate::log;
 
 /// What a connection to the master is for.
 #[derive(Serialize, Deserialize)]
@@ -47,10 +47,14 @@ pub fn main(folder: &Path) -> Result<()> {
         (it.epoch, it.master) = (it.epoch + 1, own.clone());
         true
     };
-    let Registration { epoch, record, status, .. } = persist(&mut registry, &package, claim).context("this run has ended")?;
+    let Registration { epoch, record, status, .. } =
+        persist(&mut registry, &package, claim).context("this run has ended")?;
     log(format!("master {epoch} is process {}, at {address}", std::process::id()));
-    let (tls, runtime, calls) = (Tls::new(&package.credentials)?, connection::runtime()?, sender.clone());
-    thread::spawn(move || runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone()))));
+    let (tls, runtime, calls) =
+        (Tls::new(&package.credentials)?, connection::runtime()?, sender.clone());
+    thread::spawn(move || {
+        runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone())))
+    });
 
     let mut scheduler = Local::new(package.clone(), address, sender);
     let master = Master::new((plan, packing), (epoch, record), scheduler.grants(), clock());
@@ -59,11 +63,16 @@ pub fn main(folder: &Path) -> Result<()> {
         status.notices.iter().filter(|it| it.0 > logged).for_each(|it| log(&it.1));
         logged = status.notices.last().map_or(0, |it| it.0);
         if let (true, Some(outcome)) = (status.has_ended(), &status.outcome) {
-            log(if let Outcome::Failed(cause) = outcome { format!("failed: {cause}") } else { format!("{:?}", status.state).to_lowercase() });
+            log(if let Outcome::Failed(cause) = outcome {
+                format!("failed: {cause}")
+            } else {
+                format!("{:?}", status.state).to_lowercase()
+            });
             local::kill(&package.run, |_| true);
         }
         let save = |it: &mut Registration| {
-            (it.record, it.status, it.master) = (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
+            (it.record, it.status, it.master) =
+                (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
             it.epoch == epoch
         };
         persist(&mut registry, &package, save).map(drop).context("this master has been replaced")
@@ -72,7 +81,11 @@ pub fn main(folder: &Path) -> Result<()> {
 }
 
 /// Changes the run's entry, however long the state manager is away. Tuples flow on meanwhile.
-fn persist(registry: &mut Registry, package: &Package, change: impl Fn(&mut Registration) -> bool) -> Option<Registration> {
+fn persist(
+    registry: &mut Registry,
+    package: &Package,
+    change: impl Fn(&mut Registration) -> bool,
+) -> Option<Registration> {
     loop {
         match registry.update_run(&package.run, &change) {
             Ok(entry) => return entry,

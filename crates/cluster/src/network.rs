@@ -58,10 +58,21 @@ impl Network for Peers {
     fn start(&mut self, bridges: BTreeMap<usize, Bridge>, board: Shared<Board>) {
         self.tls.buffer = (BUFFERS / bridges.len()).clamp(4 << 10, 128 << 10);
         let (own, tls, unheard) = (self.own.clone(), self.tls.clone(), bridges.len().into());
-        let common = Arc::new(Common { own, tls, board, unheard, stream_manager: self.stream_manager.clone() });
+        let common = Arc::new(Common {
+            own,
+            tls,
+            board,
+            unheard,
+            stream_manager: self.stream_manager.clone(),
+        });
         let (mut links, mut contacts) = (Vec::new(), BTreeMap::new());
         for (container, bridge) in bridges {
-            let link = Link { bridge: bridge.into(), has_output: Notify::new(), heard: std::sync::Once::new(), common: common.clone() };
+            let link = Link {
+                bridge: bridge.into(),
+                has_output: Notify::new(),
+                heard: std::sync::Once::new(),
+                common: common.clone(),
+            };
             let (link, (sender, receiver)) = (Arc::new(link), unbounded_channel());
             self.runtime.spawn(link.clone().tend(receiver));
             links.push(link);
@@ -77,13 +88,14 @@ impl Network for Peers {
                 link.and_then(|it| it.send((peer, Some(connection))).ok()).context("a wrong number")
             }
         };
-        self.runtime.spawn(self.tls.clone().serve(self.listener.take().expect("one start"), accept));
+        self.runtime
+            .spawn(self.tls.clone().serve(self.listener.take().expect("one start"), accept));
         std::thread::spawn(move || watch_rings(&links, &common.board));
     }
 
     fn meet(&mut self, peers: Vec<Peer>) {
         for peer in peers {
-            self.contacts.get(&peer.identity.container).map(|link| link.send((peer, None)));
+            let _ = self.contacts[&peer.identity.container].send((peer, None));
         }
     }
 }
@@ -95,16 +107,20 @@ fn watch_rings(links: &[Arc<Link>], board: &Board) -> ! {
         let (dozing, eager) = (std::mem::take(&mut is_open), looked_at.elapsed() >= DOZE);
         looked_at = if eager { Instant::now() } else { looked_at };
         let wanted = Reason::BATCH | Reason::CREDIT;
-        board.doorbell.wait(if dozing { wanted } else { wanted | Reason::OPENED }, dozing.then_some(DOZE), || {
-            for link in links {
-                let mut bridge = link.bridge();
-                is_open |= bridge.is_open();
-                if bridge.poll(eager) {
-                    link.has_output.notify_one();
+        board.doorbell.wait(
+            if dozing { wanted } else { wanted | Reason::OPENED },
+            dozing.then_some(DOZE),
+            || {
+                for link in links {
+                    let mut bridge = link.bridge();
+                    is_open |= bridge.is_open();
+                    if bridge.poll(eager) {
+                        link.has_output.notify_one();
+                    }
                 }
-            }
-            is_open && !dozing
-        });
+                is_open && !dozing
+            },
+        );
     }
 }
 
@@ -121,7 +137,9 @@ impl Link {
             let newer = async {
                 loop {
                     let (peer, call) = contacts.recv().await?;
-                    if peer.identity.generation > generation || peer.identity.generation == generation && call.is_some() {
+                    if peer.identity.generation > generation
+                        || peer.identity.generation == generation && call.is_some()
+                    {
                         return Some((peer, call));
                     }
                 }
@@ -135,22 +153,36 @@ impl Link {
         }
     }
 
-    async fn stay_connected(&self, peer: &Peer, mut accepted: Option<Connection>, bridged: &mut Option<Identity>) -> ! {
+    async fn stay_connected(
+        &self,
+        peer: &Peer,
+        mut accepted: Option<Connection>,
+        bridged: &mut Option<Identity>,
+    ) -> ! {
         let Common { own, tls, board, .. } = &*self.common;
         // If both ends called at once, each would drop its own call for the other's.
-        let pause = Duration::from_millis(if own.identity.container < peer.identity.container { 50 } else { 500 });
+        let pause = Duration::from_millis(if own.identity.container < peer.identity.container {
+            50
+        } else {
+            500
+        });
         let mut failures = 0;
         loop {
             let attempt = async {
                 let connection = match accepted.take() {
-                    Some(mut connection) => send(&mut connection, &true).await.map(|()| connection)?,
+                    Some(mut connection) => {
+                        send(&mut connection, &true).await.map(|()| connection)?
+                    }
                     None => {
                         let mut connection = tls.connect(&peer.address).await?;
                         send(&mut connection, &(own, peer.identity)).await?;
-                        within(Duration::from_secs(20), receive::<bool>(&mut connection)).await.map(|_| connection)?
+                        within(Duration::from_secs(20), receive::<bool>(&mut connection))
+                            .await
+                            .map(|_| connection)?
                     }
                 };
-                self.bridge().connect(bridged.replace(peer.identity).is_some_and(|it| it != peer.identity));
+                self.bridge()
+                    .connect(bridged.replace(peer.identity).is_some_and(|it| it != peer.identity));
                 board.doorbell.force();
                 failures = 0;
                 self.carry(connection).await
@@ -158,7 +190,10 @@ impl Link {
             let error = attempt.await.expect_err("it ends only when it fails");
             self.bridge().disconnect();
             if failures == 1 {
-                crate::log(format!("no connection to container {}: {error:#}", peer.identity.container));
+                crate::log(format!(
+                    "no connection to container {}: {error:#}",
+                    peer.identity.container
+                ));
             }
             failures += 1;
             tokio::time::sleep(pause * failures.min(8)).await;
@@ -167,7 +202,8 @@ impl Link {
 
     /// Sends and receives at once. Neither ever waits for the other, or for an instance.
     async fn carry(&self, mut connection: Connection) -> Result<()> {
-        let (mut buffer, mut written, mut has_output) = (Vec::new(), 0, Box::pin(self.has_output.notified()));
+        let (mut buffer, mut written, mut has_output) =
+            (Vec::new(), 0, Box::pin(self.has_output.notified()));
         std::future::poll_fn(|context| {
             let mut connection = Pin::new(&mut connection);
             while let std::task::Poll::Ready(bytes) = connection.as_mut().poll_fill_buf(context)? {
@@ -188,7 +224,8 @@ impl Link {
                     std::task::ready!(connection.poll_flush(context))?;
                     return std::task::Poll::Pending;
                 }
-                written += std::task::ready!(connection.as_mut().poll_write(context, &buffer[written..]))?;
+                written +=
+                    std::task::ready!(connection.as_mut().poll_write(context, &buffer[written..]))?;
             }
         })
         .await

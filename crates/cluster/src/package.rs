@@ -60,6 +60,10 @@ impl Package {
 
     /// The folder of logs.
     pub fn logs(&self) -> Log {
-        Log { path: self.folder().join(LOGS).into(), limit: self.namespace.cluster.log_size.0, stdout: !self.foreground }
+        Log {
+            path: self.folder().join(LOGS).into(),
+            limit: self.namespace.cluster.log_size.0,
+            stdout: !self.foreground,
+        }
     }
 }

@@ -67,8 +67,12 @@ impl Registry {
     }
 
     fn get(&mut self) -> Result<Option<(u64, Registration)>> {
-        let advice = || format!("can't read the record of `{}`; `ardea kill --purge` deletes it", self.key);
-        self.state.get(&self.key)?.map(|(version, it)| Ok((version, Registration::decode(&it).with_context(advice)?))).transpose()
+        let advice =
+            || format!("can't read the record of `{}`; `ardea kill --purge` deletes it", self.key);
+        self.state
+            .get(&self.key)?
+            .map(|(version, it)| Ok((version, Registration::decode(&it).with_context(advice)?)))
+            .transpose()
     }
 
     pub fn read(&mut self) -> Result<Option<Registration>> {
@@ -77,7 +81,10 @@ impl Registry {
 
     /// Replaces the entry with what `change` makes of it, unless that is nothing, and returns it.
     /// `change` is called again if another writer came between.
-    pub fn update(&mut self, mut change: impl FnMut(Option<Registration>) -> Option<Registration>) -> Result<Option<Registration>> {
+    pub fn update(
+        &mut self,
+        mut change: impl FnMut(Option<Registration>) -> Option<Registration>,
+    ) -> Result<Option<Registration>> {
         loop {
             let (version, old) = self.get()?.unzip();
             let Some(new) = change(old) else { return Ok(None) };
@@ -88,7 +95,11 @@ impl Registry {
     }
 
     /// As [`update`](Self::update), if the entry is of this run, and that hasn't ended.
-    pub fn update_run(&mut self, run: &str, change: impl Fn(&mut Registration) -> bool) -> Result<Option<Registration>> {
+    pub fn update_run(
+        &mut self,
+        run: &str,
+        change: impl Fn(&mut Registration) -> bool,
+    ) -> Result<Option<Registration>> {
         self.update(|old| {
             let mut entry = old.filter(|it| it.run == run && !it.status.has_ended())?;
             change(&mut entry).then_some(entry)

@@ -33,7 +33,12 @@ pub enum Manner {
 }
 
 /// Starts a topology. It returns a client, and the leash of one in the foreground.
-pub fn submit(namespace: &Namespace, description: &Description, program: Program, manner: Manner) -> Result<(Client, Option<File>)> {
+pub fn submit(
+    namespace: &Namespace,
+    description: &Description,
+    program: Program,
+    manner: Manner,
+) -> Result<(Client, Option<File>)> {
     let (name, runs) = (&description.plan.name, namespace.runs(&description.plan.name));
     let mut registry = Registry::open(namespace, name)?;
     registry.read()?;
@@ -53,28 +58,47 @@ pub fn submit(namespace: &Namespace, description: &Description, program: Program
         foreground: manner == Manner::Foreground,
         heartbeat_timeout: description.plan.settings.heartbeat_timeout,
     };
-    let mut entry = Registration { format: FORMAT, protocol: link::VERSION.to_owned(), run: package.run.clone(), ..Registration::default() };
+    let mut entry = Registration {
+        format: FORMAT,
+        protocol: link::VERSION.to_owned(),
+        run: package.run.clone(),
+        ..Registration::default()
+    };
     entry.record.paused = manner == Manner::Deactivated;
     let registered = stage(&mut package, description).with_context(unwritable).and_then(|leash| {
-        let is_free = |old: &Option<Registration>| old.as_ref().map(|it| &it.run) == earlier.as_ref();
-        registry.update(|old| is_free(&old).then(|| entry.clone()))?.ok_or_else(|| in_use(namespace, name))?;
+        let is_free =
+            |old: &Option<Registration>| old.as_ref().map(|it| &it.run) == earlier.as_ref();
+        registry
+            .update(|old| is_free(&old).then(|| entry.clone()))?
+            .ok_or_else(|| in_use(namespace, name))?;
         Ok(leash)
     });
     let leash = registered.inspect_err(|_| drop(fs::remove_dir_all(package.folder())))?;
-    for other in fs::read_dir(&runs)?.flatten().filter(|it| it.file_name() != *package.run).map(|it| it.path()) {
-        let _ = fs::remove_dir_all(if other.join(KEPT).exists() { other.join(PACKAGE) } else { other });
+    for other in fs::read_dir(&runs)?
+        .flatten()
+        .filter(|it| it.file_name() != *package.run)
+        .map(|it| it.path())
+    {
+        let _ =
+            fs::remove_dir_all(if other.join(KEPT).exists() { other.join(PACKAGE) } else { other });
     }
     local::revive(&package).context("can't start the master")?;
     Ok((Client::of_run(package, registry), leash))
 }
 
 fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
-    let message = format!("`{name}` is already running there; end it with `ardea kill {name}`, or choose another `--name`");
+    let message = format!(
+        "`{name}` is already running there; end it with `ardea kill {name}`, or choose another `--name`"
+    );
     Problems::from(Place::named(namespace.to_string()).problem(message)).into()
 }
 
 /// Waits for the name's last run, if it is ending, and returns its id.
-fn wait_for_end(registry: &mut Registry, namespace: &Namespace, name: &str) -> Result<Option<String>> {
+fn wait_for_end(
+    registry: &mut Registry,
+    namespace: &Namespace,
+    name: &str,
+) -> Result<Option<String>> {
     let deadline = Instant::now() + ENDING;
     while let Some(Registration { run, status, .. }) = registry.read()? {
         if status.has_ended() || !local::is_alive(&run) {
@@ -82,7 +106,8 @@ fn wait_for_end(registry: &mut Registry, namespace: &Namespace, name: &str) -> R
             return Ok(Some(run));
         }
         let leash = File::open(namespace.runs(name).join(&run).join(PACKAGE).join(LEASH));
-        let is_ending = status.outcome.is_some() || leash.is_ok_and(|it| it.try_lock_shared().is_ok());
+        let is_ending =
+            status.outcome.is_some() || leash.is_ok_and(|it| it.try_lock_shared().is_ok());
         if !is_ending || Instant::now() > deadline {
             return Err(in_use(namespace, name));
         }
@@ -96,10 +121,16 @@ fn stage(package: &mut Package, description: &Description) -> Result<Option<File
     if !package.foreground {
         let copy = |from: &std::ffi::OsStr, folder| {
             let to = package.file(folder).join(Path::new(from).file_name().unwrap_or_default());
-            fs::create_dir(package.file(folder)).and_then(|()| fs::copy(from, &to)).map(|_| to.into_os_string())
+            fs::create_dir(package.file(folder))
+                .and_then(|()| fs::copy(from, &to))
+                .map(|_| to.into_os_string())
         };
         let ardea = copy(&package.ardea, "engine")?;
-        package.program.path = if package.program.path == package.ardea { ardea.clone() } else { copy(&package.program.path, "topology")? };
+        package.program.path = if package.program.path == package.ardea {
+            ardea.clone()
+        } else {
+            copy(&package.program.path, "topology")?
+        };
         package.ardea = ardea;
         File::create(package.folder().join(KEPT))?;
     }

@@ -25,7 +25,9 @@ fn conform<S: StateManager>(open: impl Fn() -> S + Sync) {
         assert_eq!(one.get("ann/dev/job").unwrap().unwrap().1, value);
     }
 
-    ["ann/dev/größe", "ann/prod/job", "bob/dev/job"].iter().for_each(|key| assert!(one.put(key, None, b"x").unwrap()));
+    ["ann/dev/größe", "ann/prod/job", "bob/dev/job"]
+        .iter()
+        .for_each(|key| assert!(one.put(key, None, b"x").unwrap()));
     let mut names = other.list("ann/dev").unwrap();
     names.sort();
     assert_eq!(names, ["größe", "job"]);
@@ -68,13 +70,18 @@ fn zookeeper_conforms() {
 fn only_a_peer_with_the_certificate_and_the_version_is_served() {
     let [ours, foreign] = [(); 2].map(|()| Credentials::generate().unwrap());
     let tls = Tls::new(&ours).unwrap();
-    let ((listener, address), (served, heard)) = (connection::listen([127, 0, 0, 1].into()).unwrap(), mpsc::channel());
+    let ((listener, address), (served, heard)) =
+        (connection::listen([127, 0, 0, 1].into()).unwrap(), mpsc::channel());
     let runtime = connection::runtime().unwrap();
     runtime.spawn(tls.clone().serve(listener, move |mut connection| {
         served.send(()).unwrap();
         async move { send(&mut connection, &"welcome").await }
     }));
-    let call = |tls: Tls| runtime.block_on(async { receive::<String>(&mut tls.connect(&address).await?).await }).map_err(|it| format!("{it:#}"));
+    let call = |tls: Tls| {
+        runtime
+            .block_on(async { receive::<String>(&mut tls.connect(&address).await?).await })
+            .map_err(|it| format!("{it:#}"))
+    };
 
     assert!(call(Tls::new(&foreign).unwrap()).unwrap_err().contains("certificate"));
     let trusting = Credentials { authority: ours.authority, ..foreign };
@@ -92,8 +99,13 @@ fn only_a_peer_with_the_certificate_and_the_version_is_served() {
 fn a_stored_record_opens_and_a_newer_one_is_refused() {
     let stored = include_str!("../samples/registration-1.json");
     let mut entry = Registration::decode(stored.as_bytes()).unwrap();
-    assert_eq!(serde_json::to_value(&entry).unwrap(), serde_json::from_str::<serde_json::Value>(stored).unwrap());
+    assert_eq!(
+        serde_json::to_value(&entry).unwrap(),
+        serde_json::from_str::<serde_json::Value>(stored).unwrap()
+    );
     entry.end(Outcome::Stopped);
     assert_eq!((entry.status.state, entry.status.containers.len()), (State::Stopped, 2));
-    assert!(Registration::decode(br#"{"format": 2}"#).unwrap_err().to_string().contains("newer Ardea"));
+    assert!(
+        Registration::decode(br#"{"format": 2}"#).unwrap_err().to_string().contains("newer Ardea")
+    );
 }

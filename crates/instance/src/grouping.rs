@@ -80,7 +80,9 @@ impl Route {
         let reader = &plan.components[channel.to.component];
         let rule = match (&input.grouping, chooser) {
             // Senders start at different readers, so that short streams spread too.
-            (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => Rule::Turns(channel.from.index % instances),
+            (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => {
+                Rule::Turns(channel.from.index % instances)
+            }
             (Planned::Fields(_), _) if origin.key.len() == 1 => Rule::Field(origin.key[0]),
             (Planned::Fields(_), _) => Rule::Fields(origin.key),
             (Planned::PartialKey(_), _) => {

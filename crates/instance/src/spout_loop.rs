@@ -115,7 +115,9 @@ impl<S: Spout> SpoutLoop<S> {
 
     #[inline(always)]
     fn can_emit(&self) -> bool {
-        self.next == Next::More && !self.paused && self.context.sending.trees.len() < self.max_pending
+        self.next == Next::More
+            && !self.paused
+            && self.context.sending.trees.len() < self.max_pending
     }
 
     fn pass(&mut self) -> Result<()> {

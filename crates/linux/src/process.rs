@@ -14,7 +14,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{self, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
-use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{
+    self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions,
+};
 
 /// Names a child's socket as `descriptor:inode`. The inode tells a grandchild, which inherits the
 /// variable and not the socket, that it isn't meant.
@@ -113,17 +115,24 @@ pub fn kill(id: u32) {
 /// Waits until any process has ended.
 pub fn outlive(id: u32) {
     if let Some(Ok(process)) = pid(id).map(|id| process::pidfd_open(id, PidfdFlags::empty())) {
-        let _ = retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
+        let _ = retry_on_intr(|| {
+            rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], None)
+        });
     }
 }
 
 /// Each other process of this user's that was started with a variable, and its value there.
 pub fn marked(variable: &str) -> Vec<(u32, String)> {
     let prefix = format!("{variable}=");
-    let ids = std::fs::read_dir("/proc").into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    let ids = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
     let value = |id: u32| {
         let environment = std::fs::read(format!("/proc/{id}/environ")).ok()?;
-        let value = environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(prefix.as_bytes()))?;
+        let value = environment
+            .split(|&byte| byte == 0)
+            .find_map(|it| it.strip_prefix(prefix.as_bytes()))?;
         Some((id, String::from_utf8_lossy(value).into_owned()))
     };
     ids.filter(|&id| id != std::process::id()).filter_map(value).collect()

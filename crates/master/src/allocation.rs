@@ -60,7 +60,10 @@ impl Master {
         for id in 0..self.slots.len() {
             match &self.record.containers[id].grant {
                 Some(grant) if !alive.contains(&grant.id) => {
-                    self.lose(id, Some(Exit::HostLost("it ended while there was no master".to_owned())));
+                    self.lose(
+                        id,
+                        Some(Exit::HostLost("it ended while there was no master".to_owned())),
+                    );
                 }
                 Some(_) if self.is_stopping(id) => self.stop(id),
                 Some(_) => self.set_deadline(id, self.plan.settings.heartbeat_timeout),
@@ -73,36 +76,47 @@ impl Master {
     pub(crate) fn release_surplus(&mut self, grants: Vec<String>) {
         for grant in grants {
             if !self.grants.contains_key(&grant) {
-                // They may be a successor's, and then this master must learn that first.
-                self.save();
                 self.release(grant);
             }
         }
     }
 
     fn release(&mut self, grant: String) {
+        // It may be a successor's. The save is how this master would learn that it has one.
+        self.save();
         self.released.insert(grant.clone(), self.now);
         self.actions.push_back(Action::Release(grant));
     }
 
     /// Acts on a container whose deadline has come.
     pub(crate) fn expire(&mut self, id: usize) {
-        let (container, timeout) = (&self.record.containers[id], self.plan.settings.heartbeat_timeout);
+        let (container, timeout) =
+            (&self.record.containers[id], self.plan.settings.heartbeat_timeout);
         match container.grant {
             None if self.record.outcome.is_some() => self.slots[id].deadline = Duration::MAX,
             None => self.request(id),
             Some(_) if self.is_stopping(id) => self.lose(id, None),
-            Some(_) if container.begun => self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}")))),
-            Some(_) => self.lose(id, Some(Exit::Failed(format!("it didn't reach the master in {timeout:?}")))),
+            Some(_) if container.begun => {
+                self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}"))))
+            }
+            Some(_) => self
+                .lose(id, Some(Exit::Failed(format!("it didn't reach the master in {timeout:?}")))),
         }
     }
 
     /// Asks for a container: first on its last host, then on any sound one, and then on any.
     fn request(&mut self, id: usize) {
-        let faulty = self.record.hosts.iter().filter(|(_, faults)| faults.count(self.now, AVOID.1) >= AVOID.0);
+        let faulty = self
+            .record
+            .hosts
+            .iter()
+            .filter(|(_, faults)| faults.count(self.now, AVOID.1) >= AVOID.0);
         let mut avoid = Vec::from_iter(faulty.map(|(host, _)| host.clone()));
         let requests = &mut self.slots[id].requests;
-        let host = self.record.containers[id].host.clone().filter(|it| *requests == 0 && !avoid.contains(it));
+        let host = self.record.containers[id]
+            .host
+            .clone()
+            .filter(|it| *requests == 0 && !avoid.contains(it));
         *requests += if host.is_none() && *requests == 0 { 2 } else { 1 };
         if *requests > 2 {
             avoid.clear();
@@ -118,7 +132,8 @@ impl Master {
             return;
         }
         let suits = |&&id: &&usize| {
-            let insists = self.slots[id].requests == 1 && self.record.containers[id].host.as_ref() != Some(&grant.host);
+            let insists = self.slots[id].requests == 1
+                && self.record.containers[id].host.as_ref() != Some(&grant.host);
             !insists && grant.size.holds(self.placement.packing.0[id].size)
         };
         let suited = self.wanted.get(&grant.container).into_iter().chain(&self.wanted).find(suits);
@@ -128,7 +143,8 @@ impl Master {
         self.wanted.remove(&id);
         self.grants.insert(grant.id.clone(), id);
         self.record.containers[id].generation += 1;
-        self.actions.extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
+        self.actions
+            .extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
         self.record.containers[id].grant = Some(grant);
         self.set_deadline(id, self.plan.settings.heartbeat_timeout);
         self.save();
@@ -137,6 +153,7 @@ impl Master {
     pub(crate) fn exited(&mut self, grant: String, exit: Exit) {
         match self.grants.get(&grant) {
             Some(&id) => self.lose(id, Some(exit).filter(|_| !self.is_stopping(id))),
+            None if self.released.contains_key(&grant) => {}
             // Its `Granted` may be yet to come.
             None => self.release(grant),
         }
@@ -155,28 +172,42 @@ impl Master {
                 self.record.hosts.entry(host.clone()).or_default().add(now, AVOID.1);
             }
             match exit {
-                Exit::Failed(cause) => (format!("failed: {cause}"), container.failures.retry(now, &self.plan.settings)),
+                Exit::Failed(cause) => {
+                    (format!("failed: {cause}"), container.failures.retry(now, &self.plan.settings))
+                }
                 Exit::HostLost(cause) => (format!("was lost: {cause}"), replace()),
                 Exit::Preempted => ("was preempted".to_owned(), replace()),
             }
         });
         container.host = Some(host.clone());
-        for instance in std::mem::take(&mut self.slots[id]).report.into_iter().flat_map(|it| it.instances) {
+        for instance in
+            std::mem::take(&mut self.slots[id]).report.into_iter().flat_map(|it| it.instances)
+        {
             self.record.counts[instance.instance.component].add(&instance.counts);
         }
-        for instance in self.placement.packing.0[id].instances.iter().filter(|_| begun && self.record.outcome.is_none()) {
+        for instance in self.placement.packing.0[id]
+            .instances
+            .iter()
+            .filter(|_| begun && self.record.outcome.is_none())
+        {
             self.record.instances[instance.component][instance.index].incarnation += 1;
         }
         self.grants.remove(&grant);
         self.release(grant);
-        self.save();
         let is_needed = begun && self.plan.guarantee() == Guarantee::ExactlyOnce;
-        let wait = verdict.and_then(|(what, retry)| self.judge(format!("container {id} on {host} {what}"), retry, is_needed));
+        let wait = verdict.and_then(|(what, retry)| {
+            self.judge(format!("container {id} on {host} {what}"), retry, is_needed)
+        });
         self.set_deadline(id, wait.unwrap_or_default());
     }
 
     /// Tells the user of a loss. It returns the wait before the next try, or else fails the job.
-    pub(crate) fn judge(&mut self, loss: String, retry: Result<(Duration, String), String>, is_needed: bool) -> Option<Duration> {
+    pub(crate) fn judge(
+        &mut self,
+        loss: String,
+        retry: Result<(Duration, String), String>,
+        is_needed: bool,
+    ) -> Option<Duration> {
         let needed = "exactly-once can't go on without it, since the result could be wrong";
         match if is_needed { Err(needed.to_owned()) } else { retry } {
             Ok((wait, next)) => {
@@ -194,6 +225,9 @@ impl Master {
 impl Slot {
     /// Whether its last report holds something that it needs to know is recorded.
     pub fn awaits_confirmation(&self) -> bool {
-        self.report.iter().flat_map(|it| &it.instances).any(|it| it.finished || !it.positions.is_empty())
+        self.report
+            .iter()
+            .flat_map(|it| &it.instances)
+            .any(|it| it.finished || !it.positions.is_empty())
     }
 }

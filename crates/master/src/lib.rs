@@ -12,7 +12,9 @@ mod supervision;
 
 pub use allocation::{Exit, Grant, Request};
 pub use master::{Action, Command, Event, Master};
-pub use protocol::{ContainerPlan, Crash, Identity, InstanceReport, Life, Orders, Peer, Report, Start};
+pub use protocol::{
+    ContainerPlan, Crash, Identity, InstanceReport, Life, Orders, Peer, Report, Start,
+};
 pub use record::{Outcome, Record};
 pub use status::{ContainerStatus, InstanceStatus, State, Status};
 

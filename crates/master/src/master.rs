@@ -111,18 +111,26 @@ impl Master {
         now: Duration,
     ) -> Self {
         let sources = plan.components.iter_mut();
-        let shares = sources.map(|it| assign(std::mem::take(&mut it.partitions), it.parallelism)).collect();
+        let shares =
+            sources.map(|it| assign(std::mem::take(&mut it.partitions), it.parallelism)).collect();
         if record.containers.is_empty() {
             record.containers.resize_with(packing.0.len(), Default::default);
-            record.instances = plan.components.iter().map(|it| vec![Default::default(); it.parallelism]).collect();
+            record.instances =
+                plan.components.iter().map(|it| vec![Default::default(); it.parallelism]).collect();
             record.losses.resize(plan.components.len(), 0);
             record.counts.resize_with(plan.components.len(), Default::default);
         }
         let held = record.containers.iter().enumerate();
-        let grants = HashMap::from_iter(held.filter_map(|(id, it)| Some((it.grant.as_ref()?.id.clone(), id))));
+        let grants = HashMap::from_iter(
+            held.filter_map(|(id, it)| Some((it.grant.as_ref()?.id.clone(), id))),
+        );
         let mut master = Self {
             placement: Placement::new(&plan, packing),
-            slots: record.containers.iter().map(|it| Slot { confirmed: it.sequence, deadline: now, ..Slot::default() }).collect(),
+            slots: record
+                .containers
+                .iter()
+                .map(|it| Slot { confirmed: it.sequence, deadline: now, ..Slot::default() })
+                .collect(),
             unfinished: record.instances.iter().flatten().filter(|it| !it.finished).count(),
             released: HashMap::new(),
             wanted: BTreeSet::new(),
@@ -181,7 +189,8 @@ impl Master {
             }
             Event::Command(Command::Restart(only)) => {
                 for id in only.map_or(0..self.slots.len(), |id| id..id + 1) {
-                    self.record.containers[id].restarting = self.record.containers[id].grant.is_some();
+                    self.record.containers[id].restarting =
+                        self.record.containers[id].grant.is_some();
                     self.stop(id);
                 }
             }
@@ -196,14 +205,19 @@ impl Master {
             self.review();
         }
         if self.save_by.take_if(|by| *by <= now).is_some() {
-            for (id, (slot, container)) in self.slots.iter_mut().zip(&self.record.containers).enumerate() {
-                if std::mem::replace(&mut slot.confirmed, container.sequence) != container.sequence && slot.awaits_confirmation() {
+            for (id, (slot, container)) in
+                self.slots.iter_mut().zip(&self.record.containers).enumerate()
+            {
+                if std::mem::replace(&mut slot.confirmed, container.sequence) != container.sequence
+                    && slot.awaits_confirmation()
+                {
                     self.owed.insert(id);
                 }
             }
             return Some(Action::Save);
         }
-        self.actions.pop_front().or_else(|| {
+        let is_outdated = |it: &Action| matches!(it, Action::Launch(grant, _) if !self.grants.contains_key(grant));
+        std::iter::from_fn(|| self.actions.pop_front()).find(|it| !is_outdated(it)).or_else(|| {
             loop {
                 let id = self.owed.pop_first()?;
                 if let Some(orders) = self.orders(id) {
@@ -222,14 +236,17 @@ impl Master {
     fn advance(&mut self, now: Duration) {
         let late = now.saturating_sub(self.deadline().max(self.now));
         if late > self.plan.settings.heartbeat_timeout / 4 {
-            self.slots.iter_mut().for_each(|slot| slot.deadline = slot.deadline.saturating_add(late));
+            self.slots
+                .iter_mut()
+                .for_each(|slot| slot.deadline = slot.deadline.saturating_add(late));
         }
         self.now = now;
     }
 
     fn review(&mut self) {
         // Never so far ahead that being held up could pass for sleep.
-        self.review_at = self.inventory_at.min(self.after(self.plan.settings.heartbeat_timeout / 4));
+        self.review_at =
+            self.inventory_at.min(self.after(self.plan.settings.heartbeat_timeout / 4));
         if self.inventory_at <= self.now {
             self.inventory_at = self.now + INVENTORY;
             self.released.retain(|_, at| self.now.saturating_sub(*at) < 20 * INVENTORY);
@@ -249,7 +266,8 @@ impl Master {
     }
 
     pub(crate) fn review_by(&mut self, time: Duration) {
-        self.review_at = self.review_at.min(if time <= self.now { time } else { time.max(self.now + TICK) });
+        self.review_at =
+            self.review_at.min(if time <= self.now { time } else { time.max(self.now + TICK) });
     }
 
     pub(crate) fn set_deadline(&mut self, id: usize, wait: Duration) {
@@ -285,7 +303,10 @@ impl Master {
     pub(crate) fn stop(&mut self, id: usize) {
         self.save();
         if self.record.containers[id].grant.is_some() {
-            self.set_deadline(id, if self.record.containers[id].begun { GRACE } else { Duration::ZERO });
+            self.set_deadline(
+                id,
+                if self.record.containers[id].begun { GRACE } else { Duration::ZERO },
+            );
             self.owed.insert(id);
         }
     }

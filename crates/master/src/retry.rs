@@ -27,7 +27,11 @@ impl Failures {
 
     /// Counts a failure. It returns the wait before the next try and what to say of that, or else
     /// why there is none.
-    pub fn retry(&mut self, now: Duration, settings: &Settings) -> Result<(Duration, String), String> {
+    pub fn retry(
+        &mut self,
+        now: Duration,
+        settings: &Settings,
+    ) -> Result<(Duration, String), String> {
         self.add(now, settings.retry_window);
         let (count, retries) = (self.count, settings.retries);
         let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * ((1 << (count - 1).min(16)) - 1));

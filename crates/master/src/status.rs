@@ -79,7 +79,12 @@ impl Status {
 impl Master {
     /// Where the topology is in its life.
     pub fn state(&self) -> State {
-        let is_ready = |id: usize| self.slots[id].report.as_ref().is_some_and(|it| it.linked && !self.record.containers[id].restarting);
+        let is_ready = |id: usize| {
+            self.slots[id]
+                .report
+                .as_ref()
+                .is_some_and(|it| it.linked && !self.record.containers[id].restarting)
+        };
         let paused = || self.slots.iter().flat_map(|slot| &slot.report).map(|it| it.paused);
         match &self.record.outcome {
             Some(Outcome::Finished) if self.is_over() => State::Finished,
@@ -104,7 +109,8 @@ impl Master {
         };
         for (id, (slot, record)) in self.slots.iter().zip(&self.record.containers).enumerate() {
             let host = record.grant.as_ref().map(|it| &it.host).or(record.host.as_ref()).cloned();
-            let (pid, restarts) = (slot.report.as_ref().map(|it| it.pid), record.generation.saturating_sub(1));
+            let (pid, restarts) =
+                (slot.report.as_ref().map(|it| it.pid), record.generation.saturating_sub(1));
             status.containers.push(ContainerStatus { id, host, pid, restarts });
             let mut reports = slot.report.iter().flat_map(|it| &it.instances).peekable();
             for &instance in &self.placement.packing.0[id].instances {
@@ -115,7 +121,9 @@ impl Master {
                     component: component.clone(),
                     index: instance.index,
                     container: id,
-                    pid: report.and_then(|it| if let Life::Running(pid) = it.life { Some(pid) } else { None }),
+                    pid: report.and_then(|it| {
+                        if let Life::Running(pid) = it.life { Some(pid) } else { None }
+                    }),
                     restarts: self.record.instances[instance.component][instance.index].incarnation,
                 });
             }

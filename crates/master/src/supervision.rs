@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use ardea_plan::{Guarantee, InstanceId, Share};
 
-use crate::{Action, ContainerPlan, Crash, Identity, InstanceReport, Life, Master, Orders, Outcome, Report, Start};
+use crate::{
+    Action, ContainerPlan, Crash, Identity, InstanceReport, Life, Master, Orders, Outcome, Report,
+    Start,
+};
 
 /// How long at-least-once's positions may go unrecorded.
 const LAZY_SAVE: Duration = Duration::from_secs(1);
@@ -14,7 +17,9 @@ impl Master {
     pub(crate) fn hear(&mut self, report: Report) {
         let identity @ Identity { container: id, generation } = report.peer.identity;
         let container = self.record.containers.get_mut(id);
-        let Some(container) = container.filter(|it| it.generation == generation && it.grant.is_some()) else {
+        let Some(container) =
+            container.filter(|it| it.generation == generation && it.grant.is_some())
+        else {
             let orders = Orders { version: self.next_version(), fenced: true, ..Orders::default() };
             return self.actions.push_back(Action::Order(identity, orders));
         };
@@ -50,17 +55,24 @@ impl Master {
     fn hear_instance(&mut self, report: &InstanceReport) {
         let (InstanceId { component, index }, guarantee) = (report.instance, self.plan.guarantee());
         let record = &mut self.record.instances[component][index];
-        let moved = report.positions.iter().any(|(number, at)| record.positions.get(number) != Some(at));
+        let moved =
+            report.positions.iter().any(|(number, at)| record.positions.get(number) != Some(at));
         record.positions.extend(report.positions.clone());
         let finished = report.finished && !std::mem::replace(&mut record.finished, true);
         let is_current = report.incarnation == record.incarnation;
         if moved || finished {
-            self.save_within(if finished || guarantee == Guarantee::AtMostOnce { Duration::ZERO } else { LAZY_SAVE });
+            self.save_within(if finished || guarantee == Guarantee::AtMostOnce {
+                Duration::ZERO
+            } else {
+                LAZY_SAVE
+            });
         }
         self.unfinished -= usize::from(finished);
         match &report.life {
             _ if self.unfinished == 0 => self.end(Outcome::Finished),
-            Life::Crashed(crash) if is_current && !self.is_stopping(self.placement.container(report.instance)) => {
+            Life::Crashed(crash)
+                if is_current && !self.is_stopping(self.placement.container(report.instance)) =>
+            {
                 self.recover(report.instance, crash);
             }
             _ => {}
@@ -71,7 +83,11 @@ impl Master {
         let mut loss = format!("{} failed: {}", self.plan.label(instance), crash.cause);
         loss.extend(crash.tuple.iter().map(|tuple| format!("\n  on the tuple {tuple}")));
         if crash.output_closed || crash.fatal {
-            return self.end(if crash.output_closed { Outcome::OutputClosed } else { Outcome::Failed(loss) });
+            return self.end(if crash.output_closed {
+                Outcome::OutputClosed
+            } else {
+                Outcome::Failed(loss)
+            });
         }
         let record = &mut self.record.instances[instance.component][instance.index];
         let retry = record.failures.retry(self.now, &self.plan.settings);
@@ -87,8 +103,10 @@ impl Master {
     /// Has the spouts above these instances fail what they have pending.
     fn count_loss(&mut self, instances: Vec<InstanceId>) {
         let components = BTreeSet::from_iter(instances.iter().map(|it| it.component));
-        let spouts = BTreeSet::from_iter(components.into_iter().flat_map(|it| self.plan.spouts_above(it)));
-        for spout in spouts.into_iter().filter(|_| self.plan.guarantee() == Guarantee::AtLeastOnce) {
+        let spouts =
+            BTreeSet::from_iter(components.into_iter().flat_map(|it| self.plan.spouts_above(it)));
+        for spout in spouts.into_iter().filter(|_| self.plan.guarantee() == Guarantee::AtLeastOnce)
+        {
             self.record.losses[spout] += 1;
             self.owed.extend(self.plan.instances_of(spout).map(|it| self.placement.container(it)));
         }
@@ -115,25 +133,43 @@ impl Master {
     pub(crate) fn orders(&mut self, id: usize) -> Option<Orders> {
         self.slots[id].ordered_at = self.now;
         let (version, stop) = (self.next_version(), self.is_stopping(id));
-        let (report, instances) = (self.slots[id].report.as_ref()?, &self.placement.packing.0[id].instances);
-        let channels = if report.epoch == self.epoch { Vec::new() } else { self.placement.channels(id) };
+        let (report, instances) =
+            (self.slots[id].report.as_ref()?, &self.placement.packing.0[id].instances);
+        let channels =
+            if report.epoch == self.epoch { Vec::new() } else { self.placement.channels(id) };
         let peers = BTreeSet::from_iter(channels.iter().map(|it| it.1).filter(|&peer| peer != id));
         let start = |&instance: &InstanceId| {
             let record = &self.record.instances[instance.component][instance.index];
             let known = report.instances.binary_search_by_key(&instance, |it| it.instance);
-            let started = known.is_ok_and(|at| report.instances[at].incarnation == record.incarnation);
-            let resume = |share: &Share| Share { position: record.positions.get(&share.number).unwrap_or(&share.position).clone(), ..share.clone() };
+            let started =
+                known.is_ok_and(|at| report.instances[at].incarnation == record.incarnation);
+            let resume = |share: &Share| Share {
+                position: record.positions.get(&share.number).unwrap_or(&share.position).clone(),
+                ..share.clone()
+            };
             (!started && !stop && record.due <= self.now).then(|| Start {
                 instance,
                 incarnation: record.incarnation,
                 finished: record.finished,
-                shares: self.shares[instance.component][instance.index].iter().map(resume).collect(),
+                shares: self.shares[instance.component][instance.index]
+                    .iter()
+                    .map(resume)
+                    .collect(),
             })
         };
         Some(Orders {
             version,
-            peers: peers.into_iter().filter_map(|peer| Some(self.slots[peer].report.as_ref()?.peer.clone())).collect(),
-            plan: (report.epoch == 0).then(|| Box::new(ContainerPlan { plan: self.plan.clone(), instances: instances.clone(), channels })),
+            peers: peers
+                .into_iter()
+                .filter_map(|peer| Some(self.slots[peer].report.as_ref()?.peer.clone()))
+                .collect(),
+            plan: (report.epoch == 0).then(|| {
+                Box::new(ContainerPlan {
+                    plan: self.plan.clone(),
+                    instances: instances.clone(),
+                    channels,
+                })
+            }),
             starts: instances.iter().filter_map(start).collect(),
             losses: self.record.losses.clone(),
             confirmed: self.slots[id].confirmed,

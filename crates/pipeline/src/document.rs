@@ -93,14 +93,16 @@ impl<'a> Value<'a> {
 
     pub fn size(self) -> Option<u64> {
         let (key, text) = (self.key, self.text()?);
-        let refuse = || self.refuse(format!("`{key}` takes a size like `512MiB` or `2GB`, not `{text}`"));
+        let refuse =
+            || self.refuse(format!("`{key}` takes a size like `512MiB` or `2GB`, not `{text}`"));
         let has_unit = text.ends_with(char::is_alphabetic);
         text.parse().ok().map(|it: bytesize::ByteSize| it.0).filter(|_| has_unit).or_else(refuse)
     }
 
     pub fn millicores(self) -> Option<u64> {
         let (key, text) = (self.key, self.text()?);
-        let refuse = || self.refuse(format!("`{key}` takes a number of cores like `0.5`, not `{text}`"));
+        let refuse =
+            || self.refuse(format!("`{key}` takes a number of cores like `0.5`, not `{text}`"));
         let cores = text.parse().ok().filter(|it: &f64| (0.0..1e6).contains(it));
         cores.map(|it| (it * 1000.0).round() as u64).or_else(refuse)
     }

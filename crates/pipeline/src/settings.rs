@@ -5,11 +5,20 @@ use ardea_plan::{Packing, Resources, Settings, Strategy};
 use crate::document::{Keys, Value};
 
 pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
-    config.allow(&["max_pending", "message_timeout", "retries", "retry_window", "heartbeat_timeout"]);
+    config.allow(&[
+        "max_pending",
+        "message_timeout",
+        "retries",
+        "retry_window",
+        "heartbeat_timeout",
+    ]);
     let duration = |key| config.get(key).and_then(Value::duration);
     *settings = Settings {
         guarantee: settings.guarantee,
-        max_pending: config.get("max_pending").and_then(Value::number).unwrap_or(settings.max_pending),
+        max_pending: config
+            .get("max_pending")
+            .and_then(Value::number)
+            .unwrap_or(settings.max_pending),
         message_timeout: duration("message_timeout"),
         retries: config.get("retries").and_then(Value::number).unwrap_or(settings.retries),
         retry_window: duration("retry_window").unwrap_or(settings.retry_window),
@@ -20,7 +29,8 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
 /// Reads `containers`, and `packing`, which is a strategy or a map.
 pub fn packing(top: &Keys<'_>) -> Packing {
     let keys = top.get("packing").filter(|it| it.is_map()).and_then(Value::map);
-    keys.iter().for_each(|it| it.allow(&["strategy", "container", "equal_sizes", "shared_process"]));
+    keys.iter()
+        .for_each(|it| it.allow(&["strategy", "container", "equal_sizes", "shared_process"]));
     let get = |key| keys.as_ref()?.get(key);
     let flag = |key| get(key).and_then(|it| it.choice(&["false", "true"])) == Some(1);
     let strategy = if keys.is_some() { get("strategy") } else { top.get("packing") };

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use ardea_plan::{
-    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_COMPONENTS, Place,
-    Problem, Problems, Stream, suggest,
+    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_COMPONENTS,
+    Place, Problem, Problems, Stream, suggest,
 };
 
 use crate::components::{Draft, USES, Use};
@@ -20,7 +20,10 @@ const MAX_FILE: u64 = 4 << 20;
 
 /// Reads a topology. The plan comes with the mistakes which it can't show itself, unless they are
 /// too bad for there to be one.
-pub fn load(path: &Path, given: &BTreeMap<String, String>) -> Result<(LogicalPlan, Vec<Problem>), Problems> {
+pub fn load(
+    path: &Path,
+    given: &BTreeMap<String, String>,
+) -> Result<(LogicalPlan, Vec<Problem>), Problems> {
     let variables = Variables { given, folder: path.parent().unwrap_or(path) };
     let document =
         Document { file: path.display().to_string(), variables, problems: Default::default() };
@@ -95,7 +98,8 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
         });
         component.parallelism = parallelism.unwrap_or(component.parallelism);
         component.resources = resources(keys.get("resources"), component.resources);
-        component.traffic = keys.get("traffic").and_then(Value::number).unwrap_or(component.traffic);
+        component.traffic =
+            keys.get("traffic").and_then(Value::number).unwrap_or(component.traffic);
     }
     Some(plan)
 }

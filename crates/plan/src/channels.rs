@@ -95,15 +95,20 @@ impl LogicalPlan {
     pub(crate) fn bundles(&self) -> impl Iterator<Item = Bundle> {
         let tracked = self.guarantee() == Guarantee::AtLeastOnce;
         self.components.iter().enumerate().flat_map(move |(bolt, component)| {
-            let tuples = component.inputs.iter().enumerate().filter_map(move |(position, input)| {
-                Some(Bundle {
-                    from: self.find(&input.from)?,
-                    to: bolt,
-                    readers: if input.grouping == Grouping::Global { 1 } else { component.parallelism },
-                    lane: Lane::Tuples(position),
-                    prefers_local: input.grouping == Grouping::LocalOrShuffle,
-                })
-            });
+            let tuples =
+                component.inputs.iter().enumerate().filter_map(move |(position, input)| {
+                    Some(Bundle {
+                        from: self.find(&input.from)?,
+                        to: bolt,
+                        readers: if input.grouping == Grouping::Global {
+                            1
+                        } else {
+                            component.parallelism
+                        },
+                        lane: Lane::Tuples(position),
+                        prefers_local: input.grouping == Grouping::LocalOrShuffle,
+                    })
+                });
             let spouts = if tracked { self.spouts_above(bolt) } else { Vec::new() };
             tuples.chain(spouts.into_iter().map(move |to| {
                 let readers = self.components[to].parallelism;

@@ -20,8 +20,8 @@ pub use overrides::Overrides;
 pub use packers::Strategy;
 pub use packing::{Bins, Container, Packer, Packing, PackingPlan};
 pub use placement::Placement;
-pub use resources::Resources;
 pub use problem::{Place, Problem, Problems, suggest};
+pub use resources::Resources;
 pub use validate::{MAX_COMPONENTS, check_name};
 
 #[cfg(test)]

@@ -275,7 +275,13 @@ pub struct Share {
 impl LogicalPlan {
     /// An empty plan.
     pub fn new(name: &str, place: Place) -> Self {
-        Self { name: name.to_owned(), place, settings: Settings::default(), packing: Packing::default(), components: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            place,
+            settings: Settings::default(),
+            packing: Packing::default(),
+            components: Vec::new(),
+        }
     }
 
     /// The guarantee in force: the one asked for, or else exactly-once where there is state to get

@@ -26,7 +26,10 @@ impl Overrides {
                 Some(component) => plan.components[component].parallelism = *instances,
                 None => {
                     let hint = suggest(name, plan.components.iter().map(|it| &it.name));
-                    problems.push(Place::named("--parallelism").problem(format!("unknown component `{name}`; {hint}")));
+                    problems.push(
+                        Place::named("--parallelism")
+                            .problem(format!("unknown component `{name}`; {hint}")),
+                    );
                 }
             }
         }

@@ -44,17 +44,25 @@ impl Packer for Strategy {
     }
 }
 
-/// Pours each group into the bin that lacks most, and on into the next. It returns what didn't fit.
-fn spread(groups: impl IntoIterator<Item = Vec<InstanceId>>, bins: &mut Bins<'_>) -> Vec<InstanceId> {
-    let mut emptiest = BinaryHeap::from_iter((0..bins.count()).map(|bin| (bins.lacks(bin), Reverse(bin))));
-    let mut left = Vec::new();
+/// Pours each group into the emptiest bin, up to its share, and on into the next. It returns what
+/// didn't fit.
+fn spread(
+    groups: impl IntoIterator<Item = Vec<InstanceId>>,
+    bins: &mut Bins<'_>,
+) -> Vec<InstanceId> {
+    let rank =
+        |bins: &Bins<'_>, bin| (bins.lacks(bin) > 0, Reverse((bins.instances(bin).len(), bin)));
+    let (mut emptiest, mut left) =
+        (BinaryHeap::from_iter((0..bins.count()).map(|bin| rank(bins, bin))), Vec::new());
     for group in groups {
         let mut rest = &group[..];
         while !rest.is_empty() {
-            let (lacks, Reverse(bin)) = &mut *emptiest.peek_mut().expect("a container");
-            let part = rest.split_off(..rest.len().min(*lacks).max(1)).expect("a part of it");
-            left.extend(part.iter().filter(|&&instance| !bins.put(*bin, instance)));
-            *lacks = lacks.saturating_sub(part.len());
+            let mut top = emptiest.peek_mut().expect("a container");
+            let (_, Reverse((_, bin))) = *top;
+            let part =
+                rest.split_off(..rest.len().min(bins.lacks(bin)).max(1)).expect("a part of it");
+            left.extend(part.iter().filter(|&&instance| !bins.put(bin, instance)));
+            *top = rank(bins, bin);
         }
     }
     left
@@ -71,7 +79,11 @@ fn first_fit_decreasing(plan: &LogicalPlan, mut instances: Vec<InstanceId>, bins
 
 /// Joins components along their streams, heaviest first, where one container can hold both ends or
 /// the grouping stays local by itself. Any stretch of a group has its components in proportion.
-fn groups(plan: &LogicalPlan, instances: Vec<InstanceId>, containers: usize) -> Vec<Vec<InstanceId>> {
+fn groups(
+    plan: &LogicalPlan,
+    instances: Vec<InstanceId>,
+    containers: usize,
+) -> Vec<Vec<InstanceId>> {
     let components = &plan.components;
     let mut streams = Vec::from_iter(components.iter().enumerate().flat_map(|(to, component)| {
         component.inputs.iter().filter_map(move |input| {
@@ -83,7 +95,8 @@ fn groups(plan: &LogicalPlan, instances: Vec<InstanceId>, containers: usize) -> 
     }));
     streams.sort_unstable();
     let mut sizes = Vec::from_iter(components.iter().map(|it| it.parallelism));
-    let (mut group_of, share) = (Vec::from_iter(0..components.len()), plan.instances().count().div_ceil(containers));
+    let (mut group_of, share) =
+        (Vec::from_iter(0..components.len()), plan.instances().count().div_ceil(containers));
     for (_, crosses, from, to) in streams {
         let (kept, merged) = (group_of[from], group_of[to]);
         if kept != merged && (!crosses || sizes[kept] + sizes[merged] <= share) {
@@ -93,7 +106,8 @@ fn groups(plan: &LogicalPlan, instances: Vec<InstanceId>, containers: usize) -> 
     }
     let mut groups = vec![Vec::new(); components.len()];
     instances.into_iter().for_each(|it| groups[group_of[it.component]].push(it));
-    let fraction = |it: &InstanceId| ((2 * it.index + 1) << 20) / components[it.component].parallelism;
+    let fraction =
+        |it: &InstanceId| ((2 * it.index + 1) << 20) / components[it.component].parallelism;
     groups.iter_mut().for_each(|group| group.sort_by_key(fraction));
     groups.sort_by_key(|group| Reverse(group.len()));
     groups

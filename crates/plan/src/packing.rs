@@ -61,6 +61,11 @@ impl Bins<'_> {
         self.bins.len()
     }
 
+    /// The instances in a bin.
+    pub fn instances(&self, bin: usize) -> &[InstanceId] {
+        self.bins.get(bin).map_or(&[], |it| &it.instances)
+    }
+
     /// How many instances a bin lacks of an even share.
     pub fn lacks(&self, bin: usize) -> usize {
         self.shares.get(bin).map_or(0, |share| share.saturating_sub(self.bins[bin].instances.len()))
@@ -102,13 +107,18 @@ impl LogicalPlan {
     /// Packs a valid plan. Instances stay where an earlier packing had them, as far as they can.
     pub fn pack(&self, packer: &dyn Packer, earlier: &[Container]) -> Result<PackingPlan, Problem> {
         let (total, count) = (self.instances().count(), self.first_count(earlier));
-        let exists = |it: &&InstanceId| self.components.get(it.component).is_some_and(|c| it.index < c.parallelism);
-        let stayers = |bin| earlier.get(bin).into_iter().flat_map(|it: &Container| &it.instances).filter(exists);
+        let exists = |it: &&InstanceId| {
+            self.components.get(it.component).is_some_and(|c| it.index < c.parallelism)
+        };
+        let stayers = |bin| {
+            earlier.get(bin).into_iter().flat_map(|it: &Container| &it.instances).filter(exists)
+        };
         let mut fullest = Vec::from_iter(0..count);
         fullest.sort_by_cached_key(|&bin| Reverse(stayers(bin).count()));
         let mut shares = vec![total / count; count];
         fullest[..total % count].iter().for_each(|&bin| shares[bin] += 1);
-        let (mut bins, mut kept) = (Bins { plan: self, bins: vec![Container::EMPTY; count], shares }, HashSet::new());
+        let (mut bins, mut kept) =
+            (Bins { plan: self, bins: vec![Container::EMPTY; count], shares }, HashSet::new());
         for bin in 0..count {
             let most = if packer.balances() { bins.lacks(bin) } else { total };
             kept.extend(stayers(bin).copied().filter(|&it| bins.put(bin, it)).take(most));
@@ -119,7 +129,9 @@ impl LogicalPlan {
         containers.iter_mut().for_each(|it| it.instances.sort_unstable());
         self.check_packing(&containers).map_err(|message| self.place.problem(message))?;
         if self.packing.equal_sizes {
-            let largest = containers.iter().fold(Resources::STREAM_MANAGER, |all, it| all.zip(it.size, u64::max));
+            let largest = containers
+                .iter()
+                .fold(Resources::STREAM_MANAGER, |all, it| all.zip(it.size, u64::max));
             containers.iter_mut().for_each(|it| it.size = largest);
         }
         Ok(PackingPlan(containers))
@@ -129,9 +141,14 @@ impl LogicalPlan {
     fn first_count(&self, earlier: &[Container]) -> usize {
         let room = self.container_limit().zip(Resources::STREAM_MANAGER, u64::saturating_sub);
         let needs = self.instances().map(|it| self.components[it.component].resources);
-        let least = needs.reduce(Resources::plus).unwrap_or_default().zip(room, |all, each| all.div_ceil(each.max(1)));
+        let least = needs
+            .reduce(Resources::plus)
+            .unwrap_or_default()
+            .zip(room, |all, each| all.div_ceil(each.max(1)));
         let least = least.millicores.max(least.memory).max(least.disk) as usize;
-        self.packing.containers.unwrap_or(least.max(earlier.len()).clamp(1, self.instances().count()))
+        self.packing
+            .containers
+            .unwrap_or(least.max(earlier.len()).clamp(1, self.instances().count()))
     }
 
     fn check_packing(&self, containers: &[Container]) -> Result<(), String> {
@@ -139,14 +156,19 @@ impl LogicalPlan {
         let distinct = HashSet::<&InstanceId>::from_iter(placed.iter().copied());
         if let Some(left) = self.instances().find(|it| !distinct.contains(it)) {
             let left = self.label(left);
-            return Err(format!("there is no room for `{left}`; allow more containers, or larger ones"));
+            return Err(format!(
+                "there is no room for `{left}`; allow more containers, or larger ones"
+            ));
         }
         if placed.len() != self.instances().count() {
             return Err("the packer placed an instance twice, or one that doesn't exist".to_owned());
         }
         let fans = self.fans();
         for (id, Container { instances, .. }) in containers.iter().enumerate() {
-            let channels: usize = instances.iter().map(|it| fans[it.component].as_flattened().iter().sum::<usize>()).sum();
+            let channels: usize = instances
+                .iter()
+                .map(|it| fans[it.component].as_flattened().iter().sum::<usize>())
+                .sum();
             if instances.len() > MAX_NEIGHBOURS || channels > MAX_CHANNELS {
                 return Err(format!(
                     "container {id} would have {} instances and {channels} ends of channels, and the \

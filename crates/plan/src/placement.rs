@@ -18,14 +18,20 @@ pub struct Placement {
 impl Placement {
     /// For a valid plan and its packing.
     pub fn new(plan: &LogicalPlan, packing: PackingPlan) -> Self {
-        let mut containers = Vec::from_iter(plan.components.iter().map(|it| vec![0; it.parallelism]));
+        let mut containers =
+            Vec::from_iter(plan.components.iter().map(|it| vec![0; it.parallelism]));
         for (id, container) in packing.0.iter().enumerate() {
             container.instances.iter().for_each(|it| containers[it.component][it.index] = id);
         }
         let bundles = plan.bundles().map(|bundle| {
-            let served = HashSet::<_>::from_iter(containers[bundle.to].iter().filter(|_| bundle.prefers_local));
+            let served = HashSet::<_>::from_iter(
+                containers[bundle.to].iter().filter(|_| bundle.prefers_local),
+            );
             let senders = containers[bundle.from].iter().enumerate();
-            (bundle, senders.filter(|(_, id)| !served.contains(id)).map(|(index, _)| index).collect())
+            (
+                bundle,
+                senders.filter(|(_, id)| !served.contains(id)).map(|(index, _)| index).collect(),
+            )
         });
         Self { bundles: bundles.collect(), packing, containers }
     }
@@ -39,7 +45,8 @@ impl Placement {
     /// sender to one input are adjacent, in the readers' order.
     pub fn channels(&self, container: usize) -> Vec<(Channel, usize)> {
         let (own, mut channels) = (&self.packing.0[container].instances, Vec::new());
-        let indexes = |component| own.iter().filter(move |it| it.component == component).map(|it| it.index);
+        let indexes =
+            |component| own.iter().filter(move |it| it.component == component).map(|it| it.index);
         for (bundle, spreaders) in &self.bundles {
             let mut add = |from, to| {
                 let from = InstanceId { component: bundle.from, index: from };
@@ -54,7 +61,9 @@ impl Placement {
                 }
             }
             for to in indexes(bundle.to).filter(|&to| to < bundle.readers) {
-                let remote = spreaders.iter().filter(|&&from| self.containers[bundle.from][from] != container);
+                let remote = spreaders
+                    .iter()
+                    .filter(|&&from| self.containers[bundle.from][from] != container);
                 remote.for_each(|&from| add(from, to));
             }
         }

@@ -18,7 +18,9 @@ pub fn check_name(name: &str, what: &str) -> Result<(), String> {
     let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
     match (1..=200).contains(&name.len()) && name.chars().all(is_allowed) {
         true => Ok(()),
-        false => Err(format!("`{name}` can't name {what}; use letters, digits, `-` or `_`, up to 200 bytes")),
+        false => Err(format!(
+            "`{name}` can't name {what}; use letters, digits, `-` or `_`, up to 200 bytes"
+        )),
     }
 }
 
@@ -65,8 +67,11 @@ impl LogicalPlan {
                  lower a parallelism"
             ));
         }
-        if let Some(containers) = self.packing.containers.filter(|it| !(1..=instances).contains(it)) {
-            mistakes.push(format!("{instances} instances can't fill {containers} containers; ask for 1 to {instances}"));
+        if let Some(containers) = self.packing.containers.filter(|it| !(1..=instances).contains(it))
+        {
+            mistakes.push(format!(
+                "{instances} instances can't fill {containers} containers; ask for 1 to {instances}"
+            ));
         }
         mistakes
     }
@@ -74,7 +79,8 @@ impl LogicalPlan {
     fn component_mistakes(&self, position: usize, component: &Component) -> Vec<String> {
         let name = &component.name;
         let mut mistakes = Vec::from_iter(check_name(name, "a component").err());
-        let (needs, limit) = (component.resources.plus(Resources::STREAM_MANAGER), self.container_limit());
+        let (needs, limit) =
+            (component.resources.plus(Resources::STREAM_MANAGER), self.container_limit());
         if !limit.holds(needs) {
             mistakes.push(format!(
                 "a container ({limit}) can't hold one instance of `{name}` and a stream manager \

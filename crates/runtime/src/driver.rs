@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use ardea_master::{Action, Command, Event, Identity, Master, Orders, Record, Report, Request, Status};
+use ardea_master::{
+    Action, Command, Event, Identity, Master, Orders, Record, Report, Request, Status,
+};
 
 /// The least time between two statuses of the same state.
 const STATUS_EVERY: Duration = Duration::from_millis(100);
@@ -66,11 +68,17 @@ pub fn drive(
                     scheduler.launch(&grant, identity);
                 }
                 Action::Release(grant) => scheduler.release(&grant),
-                Action::TakeInventory => master.handle(Event::Inventory(scheduler.grants()), clock()),
-                Action::Order(identity, orders) => replies.get(&identity).into_iter().for_each(|send| send(orders.clone())),
+                Action::TakeInventory => {
+                    master.handle(Event::Inventory(scheduler.grants()), clock())
+                }
+                Action::Order(identity, orders) => {
+                    replies.get(&identity).into_iter().for_each(|send| send(orders.clone()))
+                }
             }
         }
-        if !watchers.is_empty() && (told != Some(master.state()) || tell_at.is_some_and(|it| it <= clock())) {
+        if !watchers.is_empty()
+            && (told != Some(master.state()) || tell_at.is_some_and(|it| it <= clock()))
+        {
             let status = Arc::new(master.status());
             watchers.retain_mut(|tell| tell(Ok(status.clone())));
             (told, tell_at) = (Some(status.state), None);
@@ -78,7 +86,10 @@ pub fn drive(
         if master.is_over() {
             return Ok(master.status());
         }
-        let deadline = tell_at.filter(|_| !watchers.is_empty()).unwrap_or(Duration::MAX).min(master.deadline());
+        let deadline = tell_at
+            .filter(|_| !watchers.is_empty())
+            .unwrap_or(Duration::MAX)
+            .min(master.deadline());
         let first = inputs.recv_timeout(deadline.saturating_sub(clock()));
         // All that is waiting shares one save.
         for input in first.into_iter().chain(inputs.try_iter().take(10_000)) {

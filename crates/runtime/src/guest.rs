@@ -59,7 +59,10 @@ pub(crate) enum Reply {
     Positions(Vec<(usize, Position)>),
     /// The instance has finished, or stopped when told to.
     Ended,
-    Failed { cause: String, fatal: bool },
+    Failed {
+        cause: String,
+        fatal: bool,
+    },
 }
 
 thread_local! {
@@ -134,7 +137,8 @@ impl Parent {
         };
         process::set_name(&assignment.plan.label(assignment.instance));
         PANIC.set(Some(String::new()));
-        let (mut reports, waits) = (socket.try_clone()?, assignment.plan.guarantee() == Guarantee::AtMostOnce);
+        let (mut reports, waits) =
+            (socket.try_clone()?, assignment.plan.guarantee() == Guarantee::AtMostOnce);
         let reporter = Box::new(move |positions| {
             link::send(&reports, &Reply::Positions(positions))?;
             if waits { reports.read_exact(&mut [0]) } else { Ok(()) }
@@ -150,7 +154,10 @@ impl Parent {
             Err(payload) => {
                 let text = payload.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or_default();
-                let cause = PANIC.take().filter(|it| !it.is_empty()).unwrap_or_else(|| format!("panicked: {text}"));
+                let cause = PANIC
+                    .take()
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or_else(|| format!("panicked: {text}"));
                 Reply::Failed { cause, fatal: false }
             }
         };

@@ -11,10 +11,13 @@ pub const VERSION: &str = concat!("ardea ", env!("CARGO_PKG_VERSION"), " protoco
 
 /// Checks the version that the other end says it speaks.
 pub fn check(theirs: &str) -> io::Result<()> {
-    let advice = "build the topology with the version of the `ardea` command that runs and manages it";
+    let advice =
+        "build the topology with the version of the `ardea` command that runs and manages it";
     match theirs == VERSION {
         true => Ok(()),
-        false => Err(io::Error::other(format!("one side is {theirs:.60} and the other {VERSION}; {advice}"))),
+        false => Err(io::Error::other(format!(
+            "one side is {theirs:.60} and the other {VERSION}; {advice}"
+        ))),
     }
 }
 
@@ -30,7 +33,9 @@ pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Res
 }
 
 /// The messages from the other end. They stop when it is gone, even in the middle of one.
-pub(crate) fn receive<T: DeserializeOwned>(socket: &UnixStream) -> impl Iterator<Item = io::Result<T>> {
+pub(crate) fn receive<T: DeserializeOwned>(
+    socket: &UnixStream,
+) -> impl Iterator<Item = io::Result<T>> {
     let (mut reader, mut greeted) = (BufReader::new(socket), false);
     let mut next_line = move || {
         let mut line = String::new();

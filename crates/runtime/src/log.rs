@@ -46,7 +46,9 @@ impl Log {
         std::thread::spawn(move || {
             loop {
                 if fs::metadata(&self.path).is_ok_and(|it| it.len() > self.limit) {
-                    Self::parts(self.path.as_ref()).windows(2).for_each(|it| drop(fs::rename(&it[1], &it[0])));
+                    Self::parts(self.path.as_ref())
+                        .windows(2)
+                        .for_each(|it| drop(fs::rename(&it[1], &it[0])));
                     // Until this works, lines go on into the part that was put aside.
                     let _ = self.open().and_then(|file| redirect(&file, self.stdout));
                 }

@@ -54,16 +54,23 @@ impl Program {
 
     pub(crate) fn spawn(&self, log: &Log) -> io::Result<Process> {
         let mut command = self.command();
-        command.stderr(log.open()?).stdout(if log.stdout { log.open()?.into() } else { Stdio::inherit() });
+        command.stderr(log.open()?).stdout(if log.stdout {
+            log.open()?.into()
+        } else {
+            Stdio::inherit()
+        });
         Process::watch(process::spawn(command)?)
     }
 
     /// Starts it as a process that runs an instance for each socket that it is sent.
     pub(crate) fn share(&self, log: Log) -> io::Result<Process> {
         let process = self.spawn(&log)?;
-        Request { values: self.values.clone(), log: Some(log), task: Task::Share }.send(&process.socket, process.socket.as_fd())?;
+        Request { values: self.values.clone(), log: Some(log), task: Task::Share }
+            .send(&process.socket, process.socket.as_fd())?;
         // It must have read all of that before a socket follows.
-        link::receive::<Reply>(&process.socket).next().ok_or_else(|| io::Error::other(process.death.wait().clone()))??;
+        link::receive::<Reply>(&process.socket)
+            .next()
+            .ok_or_else(|| io::Error::other(process.death.wait().clone()))??;
         Ok(process)
     }
 
@@ -79,7 +86,8 @@ impl Program {
         command.stdout(io::stderr());
         let Process { socket, death, .. } = Process::watch(process::spawn(command)?)?;
         // A program that doesn't listen gives no reply, which is reported below.
-        let _ = Request { values: self.values.clone(), log: None, task: Task::Describe(overrides) }.send(&socket, socket.as_fd());
+        let _ = Request { values: self.values.clone(), log: None, task: Task::Describe(overrides) }
+            .send(&socket, socket.as_fd());
         match link::receive(&socket).next().transpose()? {
             Some(Reply::Plan(description)) => Ok(*description),
             _ => Err(io::Error::other(format!(

@@ -18,19 +18,27 @@ const MAX_RING: usize = 1 << 20;
 /// plan alone, so two containers agree on it.
 pub fn lay_out(part: &ContainerPlan) -> io::Result<(Arena, Vec<Wire>, BTreeMap<usize, Bridge>)> {
     let (fans, bridge_board) = (part.plan.fans(), part.instances.len());
-    let (mut layout, mut wires, mut remote) = (Layout::new(bridge_board + 1), Vec::new(), BTreeMap::<_, [Vec<_>; 2]>::new());
+    let (mut layout, mut wires, mut remote) =
+        (Layout::new(bridge_board + 1), Vec::new(), BTreeMap::<_, [Vec<_>; 2]>::new());
     for &(channel, container) in &part.channels {
         let lane = usize::from(channel.lane == Lane::Acks);
         let fan = fans[channel.from.component][lane][0].max(fans[channel.to.component][lane][1]);
-        let boards = [channel.from, channel.to].map(|it| part.instances.binary_search(&it).unwrap_or(bridge_board));
-        let slot = layout.ring(1 << (BUDGET / fan).clamp(MIN_RING, MAX_RING).ilog2(), boards[0], boards[1]);
+        let boards = [channel.from, channel.to]
+            .map(|it| part.instances.binary_search(&it).unwrap_or(bridge_board));
+        let slot = layout.ring(
+            1 << (BUDGET / fan).clamp(MIN_RING, MAX_RING).ilog2(),
+            boards[0],
+            boards[1],
+        );
         wires.push(Wire { channel, slot });
         if boards.contains(&bridge_board) {
             remote.entry(container).or_default()[usize::from(boards[0] == bridge_board)].push(slot);
         }
     }
     let arena = layout.create()?;
-    let bridges = remote.into_iter().map(|(container, [outgoing, incoming])| Ok((container, arena.bridge(&outgoing, &incoming)?)));
+    let bridges = remote.into_iter().map(|(container, [outgoing, incoming])| {
+        Ok((container, arena.bridge(&outgoing, &incoming)?))
+    });
     let bridges = bridges.collect::<io::Result<_>>()?;
     Ok((arena, wires, bridges))
 }

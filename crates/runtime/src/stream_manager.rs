@@ -51,12 +51,21 @@ pub fn serve(
     send: &dyn Fn(Report),
 ) -> io::Result<()> {
     let report = Report { peer, pid: std::process::id(), ..Report::default() };
-    let mut this = StreamManager { launcher, network, sender, report, version: (0, 0), stop_by: None, container: None };
+    let mut this = StreamManager {
+        launcher,
+        network,
+        sender,
+        report,
+        version: (0, 0),
+        stop_by: None,
+        container: None,
+    };
     let (mut sent, mut sent_at) = (Report::default(), Instant::now());
     loop {
         this.look();
         let timeout = this.container.as_ref().map(|it| it.part.plan.settings.heartbeat_timeout);
-        let heartbeat = timeout.map_or(Duration::MAX, |it| it / 10).clamp(COUNTS_EVERY, Duration::from_secs(1));
+        let heartbeat =
+            timeout.map_or(Duration::MAX, |it| it / 10).clamp(COUNTS_EVERY, Duration::from_secs(1));
         if this.report != sent || sent_at.elapsed() >= heartbeat {
             this.report.sequence += 1;
             (sent, sent_at) = (this.report.clone(), Instant::now());
@@ -64,7 +73,9 @@ pub fn serve(
         }
         // Orders come in answer to each report, so only news may bring the next one forward.
         let next_look = Instant::now() + COUNTS_EVERY;
-        while let Ok(input) = inputs.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+        while let Ok(input) =
+            inputs.recv_timeout(next_look.saturating_duration_since(Instant::now()))
+        {
             match input {
                 Input::Orders(orders) if orders.version <= this.version => {}
                 Input::Orders(Orders { fenced: true, .. }) | Input::Quit => return Ok(()),
@@ -125,7 +136,8 @@ impl Drop for Container {
 
 impl StreamManager {
     fn is_stopped(&self) -> bool {
-        let is_idle = || !self.report.instances.iter().any(|it| matches!(it.life, Life::Running(_)));
+        let is_idle =
+            || !self.report.instances.iter().any(|it| matches!(it.life, Life::Running(_)));
         self.stop_by.is_some_and(|by| is_idle() || by <= Instant::now())
     }
 
@@ -140,7 +152,8 @@ impl StreamManager {
                 report.counts = container.board(report.instance).counts();
                 if !report.finished && container.board(report.instance).finished.load(SeqCst) {
                     (report.finished, changed) = (true, true);
-                    container.reported.entry(report.instance).or_default().0 = Some(self.report.sequence + 1);
+                    container.reported.entry(report.instance).or_default().0 =
+                        Some(self.report.sequence + 1);
                 }
             }
         }
@@ -153,11 +166,20 @@ impl StreamManager {
             if let Some(network) = self.network.as_mut().filter(|_| !bridges.is_empty()) {
                 network.start(bridges, arena.boards()[part.instances.len()].clone());
             }
-            let (arena, losses, reported) = (Arc::new(arena), orders.losses.clone(), BTreeMap::new());
-            self.container = Some(Container { part: *part, arena, wires, losses, reported, waiting: Vec::new() });
+            let (arena, losses, reported) =
+                (Arc::new(arena), orders.losses.clone(), BTreeMap::new());
+            self.container = Some(Container {
+                part: *part,
+                arena,
+                wires,
+                losses,
+                reported,
+                waiting: Vec::new(),
+            });
         }
         let Some(container) = &mut self.container else { return Ok(()) };
-        (self.version, self.report.epoch, self.report.paused) = (orders.version, orders.version.0, orders.paused);
+        (self.version, self.report.epoch, self.report.paused) =
+            (orders.version, orders.version.0, orders.paused);
         self.network.iter_mut().for_each(|network| network.meet(orders.peers.clone()));
         for (instance, board) in container.part.instances.iter().zip(container.arena.boards()) {
             if orders.losses[instance.component] > container.losses[instance.component] {
@@ -169,15 +191,21 @@ impl StreamManager {
         }
         container.losses = orders.losses;
         for report in &mut self.report.instances {
-            let (finish, positions) = container.reported.get(&report.instance).copied().unwrap_or_default();
+            let (finish, positions) =
+                container.reported.get(&report.instance).copied().unwrap_or_default();
             if positions <= orders.confirmed {
                 report.positions.clear();
             }
-            if finish.is_some_and(|it| it <= orders.confirmed) && !container.board(report.instance).finish_recorded.swap(true, SeqCst) {
+            if finish.is_some_and(|it| it <= orders.confirmed)
+                && !container.board(report.instance).finish_recorded.swap(true, SeqCst)
+            {
                 container.arena.boards()[container.part.instances.len()].doorbell.force();
             }
         }
-        container.waiting.extract_if(.., |it| it.0 <= orders.confirmed).for_each(|(_, confirm)| confirm());
+        container
+            .waiting
+            .extract_if(.., |it| it.0 <= orders.confirmed)
+            .for_each(|(_, confirm)| confirm());
         if orders.stop && self.stop_by.is_none() {
             container.stop();
             self.stop_by = Some(Instant::now() + GRACE);
@@ -187,25 +215,47 @@ impl StreamManager {
     }
 
     fn start(&mut self, Start { instance, incarnation, finished, shares }: Start) {
-        let (reports, Some(container)) = (&mut self.report.instances, &self.container) else { return };
+        let (reports, Some(container)) = (&mut self.report.instances, &self.container) else {
+            return;
+        };
         let known = reports.binary_search_by_key(&instance, |it| it.instance);
         if known.is_ok_and(|at| reports[at].incarnation >= incarnation) {
             return;
         }
         container.board(instance).finished.fetch_or(finished, SeqCst);
-        let own = container.wires.iter().filter(|it| [it.channel.from, it.channel.to].contains(&instance));
-        let (plan, board, wires) = (container.part.plan.clone(), container.position(instance), own.copied().collect());
-        let (assignment, sender) = (Assignment { plan, instance, incarnation, board, wires, shares }, self.sender.clone());
+        let own = container
+            .wires
+            .iter()
+            .filter(|it| [it.channel.from, it.channel.to].contains(&instance));
+        let (plan, board, wires) =
+            (container.part.plan.clone(), container.position(instance), own.copied().collect());
+        let (assignment, sender) =
+            (Assignment { plan, instance, incarnation, board, wires, shares }, self.sender.clone());
         let tell = move |news| drop(sender.send(Input::News(instance, news)));
         let life = self.launcher.start(assignment, container.arena.clone(), tell).map_or_else(
-            |error| Life::Crashed(Crash { cause: format!("it can't be started: {error}"), ..Crash::default() }),
+            |error| {
+                Life::Crashed(Crash {
+                    cause: format!("it can't be started: {error}"),
+                    ..Crash::default()
+                })
+            },
             Life::Running,
         );
         match known {
             Ok(at) => (reports[at].incarnation, reports[at].life) = (incarnation, life),
             Err(at) => {
                 let (counts, positions) = (Counts::default(), BTreeMap::new());
-                reports.insert(at, InstanceReport { instance, incarnation, life, finished: false, counts, positions });
+                reports.insert(
+                    at,
+                    InstanceReport {
+                        instance,
+                        incarnation,
+                        life,
+                        finished: false,
+                        counts,
+                        positions,
+                    },
+                );
             }
         }
     }
@@ -223,8 +273,10 @@ impl StreamManager {
             News::Gone(Some(mut crash)) => {
                 let ring = container.board(instance).reading.swap(0, Relaxed).checked_sub(1);
                 let wire = ring.and_then(|ring| container.wires.get(ring));
-                crash.tuple = wire.and_then(|&it| take_tuple_in_hand(&container.part.plan, &container.arena, it));
-                crash.output_closed = crash.cause.contains("Broken pipe") && process::stdout_is_closed();
+                crash.tuple = wire
+                    .and_then(|&it| take_tuple_in_hand(&container.part.plan, &container.arena, it));
+                crash.output_closed =
+                    crash.cause.contains("Broken pipe") && process::stdout_is_closed();
                 container.arena.boards().iter().for_each(|board| board.doorbell.force());
                 report.life = Life::Crashed(crash);
             }

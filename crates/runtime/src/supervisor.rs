@@ -70,10 +70,20 @@ impl Launcher {
     }
 
     /// Starts an instance, and returns the id of the process that it is in.
-    pub(crate) fn start(&mut self, assignment: Assignment, arena: Arc<Arena>, tell: impl Fn(News) + Send + 'static) -> io::Result<u32> {
-        let (label, shared) = (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
+    pub(crate) fn start(
+        &mut self,
+        assignment: Assignment,
+        arena: Arc<Arena>,
+        tell: impl Fn(News) + Send + 'static,
+    ) -> io::Result<u32> {
+        let (label, shared) =
+            (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
         let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
-        let mut request = Request { values: Values::new(), log: None, task: Task::Work(Box::new(assignment), arena.boards().len()) };
+        let mut request = Request {
+            values: Values::new(),
+            log: None,
+            task: Task::Work(Box::new(assignment), arena.boards().len()),
+        };
         let (socket, process) = match &mut self.0 {
             Kind::Threads(host) => {
                 let (ours, theirs) = UnixStream::pair()?;
@@ -83,7 +93,9 @@ impl Launcher {
             Kind::Processes(program, logs, container, process) if shared => {
                 let process = match process.take().filter(|it| it.death.get().is_none()) {
                     Some(living) => process.insert(living),
-                    None => process.insert(program.share(logs.named(&format!("container-{container}.instances")))?),
+                    None => process.insert(
+                        program.share(logs.named(&format!("container-{container}.instances")))?,
+                    ),
                 };
                 let (ours, theirs) = UnixStream::pair()?;
                 process::send_file(&process.socket, theirs.as_fd())?;
@@ -103,18 +115,26 @@ impl Launcher {
             let last_word = link::receive(&socket).find_map(|reply| match reply {
                 Ok(Reply::Positions(positions)) => {
                     let socket = socket.clone();
-                    let confirm: Box<dyn FnOnce() + Send> = Box::new(move || drop((&*socket).write_all(&[0])));
+                    let confirm: Box<dyn FnOnce() + Send> =
+                        Box::new(move || drop((&*socket).write_all(&[0])));
                     tell(News::Positions(positions, waits.then_some(confirm)));
                     None
                 }
                 Ok(last) => Some(last),
                 Err(error) => Some(Reply::Failed { cause: error.to_string(), fatal: true }),
             });
-            let death = process.filter(|_| !shared || last_word.is_none()).map(|it| it.death.wait().clone());
+            let death = process
+                .filter(|_| !shared || last_word.is_none())
+                .map(|it| it.death.wait().clone());
             tell(News::Gone(match last_word {
                 Some(Reply::Ended) => None,
-                Some(Reply::Failed { cause, fatal }) => Some(Crash { cause, fatal, ..Crash::default() }),
-                _ => Some(Crash { cause: death.unwrap_or_else(|| "its thread ended".to_owned()), ..Crash::default() }),
+                Some(Reply::Failed { cause, fatal }) => {
+                    Some(Crash { cause, fatal, ..Crash::default() })
+                }
+                _ => Some(Crash {
+                    cause: death.unwrap_or_else(|| "its thread ended".to_owned()),
+                    ..Crash::default()
+                }),
             }));
         })?;
         Ok(pid)

@@ -4,7 +4,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
-use ardea_master::{Command, Event, Exit, Grant, Identity, Master, Outcome, Peer, Record, Request, Status};
+use ardea_master::{
+    Command, Event, Exit, Grant, Identity, Master, Outcome, Peer, Record, Request, Status,
+};
 use ardea_plan::{LogicalPlan, Packing, Problems, Strategy};
 use ardea_transport::Counts;
 
@@ -22,7 +24,10 @@ pub struct Summary {
 
 impl From<&Status> for Summary {
     fn from(status: &Status) -> Self {
-        Self { components: status.components.clone(), restarts: status.instances.iter().map(|it| it.restarts).sum() }
+        Self {
+            components: status.components.clone(),
+            restarts: status.instances.iter().map(|it| it.restarts).sum(),
+        }
     }
 }
 
@@ -60,7 +65,11 @@ impl Threads {
         let packing = plan.pack(&Strategy::default(), &[]).map_err(Problems::from)?;
         let master = Master::new((plan, packing), (1, Record::default()), Vec::new(), clock());
         let (sender, inputs) = mpsc::channel();
-        Ok(Self { master, scheduler: InProcess { host, master: sender, granted: 0, container: None }, inputs })
+        Ok(Self {
+            master,
+            scheduler: InProcess { host, master: sender, granted: 0, container: None },
+            inputs,
+        })
     }
 
     /// A handle that stops it.
@@ -97,7 +106,12 @@ struct InProcess {
 impl Scheduler for InProcess {
     fn request(&mut self, Request { container, size, .. }: Request) {
         self.granted += 1;
-        let grant = Grant { id: self.granted.to_string(), container, host: "this process".to_owned(), size };
+        let grant = Grant {
+            id: self.granted.to_string(),
+            container,
+            host: "this process".to_owned(),
+            size,
+        };
         let _ = self.master.send(Input::Event(Event::Granted(grant)));
     }
 
@@ -106,15 +120,22 @@ impl Scheduler for InProcess {
     fn launch(&mut self, grant: &str, identity: Identity) {
         let (orders, inputs) = mpsc::channel();
         self.container = Some((grant.to_owned(), orders.clone()));
-        let (grant, master, launcher) = (grant.to_owned(), self.master.clone(), Launcher::threads(self.host.clone()));
+        let (grant, master, launcher) =
+            (grant.to_owned(), self.master.clone(), Launcher::threads(self.host.clone()));
         thread::spawn(move || {
             let report = |report| {
                 let orders = orders.clone();
-                let _ = master.send(Input::Report(report, Box::new(move |it| drop(orders.send(Order::Orders(it))))));
+                let _ = master.send(Input::Report(
+                    report,
+                    Box::new(move |it| drop(orders.send(Order::Orders(it)))),
+                ));
             };
             let peer = Peer { identity, address: String::new() };
-            if let Err(error) = stream_manager::serve(peer, launcher, None, (orders.clone(), inputs), &report) {
-                let _ = master.send(Input::Event(Event::Exited(grant, Exit::Failed(error.to_string()))));
+            if let Err(error) =
+                stream_manager::serve(peer, launcher, None, (orders.clone(), inputs), &report)
+            {
+                let _ = master
+                    .send(Input::Event(Event::Exited(grant, Exit::Failed(error.to_string()))));
             }
         });
     }

@@ -25,21 +25,41 @@ impl ZooKeeper {
 
     /// Starts it, and waits until it serves.
     pub fn start() -> Result<Self> {
-        ensure!(Path::new(Self::JAR).exists(), "there is no {}; install Debian's zookeeper", Self::JAR);
-        let (folder, port) = (TempDir::new()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        ensure!(
+            Path::new(Self::JAR).exists(),
+            "there is no {}; install Debian's zookeeper",
+            Self::JAR
+        );
+        let (folder, port) =
+            (TempDir::new()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
         let settings = format!(
             "dataDir=data\nclientPortAddress=127.0.0.1\nclientPort={port}\ntickTime=200\nmaxClientCnxns=0\n\
              admin.enableServer=false\n4lw.commands.whitelist=mntr\n"
         );
         fs::write(folder.path().join("zoo.cfg"), settings)?;
         let mut java = Command::new("java");
-        java.args(["-Xmx256m", "-cp", Self::JAR, "org.apache.zookeeper.server.ZooKeeperServerMain", "zoo.cfg"]);
-        java.current_dir(&folder).stdout(Stdio::null()).stderr(fs::File::create(folder.path().join("log"))?);
-        let mut this = Self { address: format!("127.0.0.1:{port}"), server: java.spawn().context("can't start java")?, folder };
+        java.args([
+            "-Xmx256m",
+            "-cp",
+            Self::JAR,
+            "org.apache.zookeeper.server.ZooKeeperServerMain",
+            "zoo.cfg",
+        ]);
+        java.current_dir(&folder)
+            .stdout(Stdio::null())
+            .stderr(fs::File::create(folder.path().join("log"))?);
+        let mut this = Self {
+            address: format!("127.0.0.1:{port}"),
+            server: java.spawn().context("can't start java")?,
+            folder,
+        };
         let deadline = Instant::now() + Duration::from_secs(120);
         while this.sessions().is_none() {
             let log = fs::read_to_string(this.folder.path().join("log"))?;
-            ensure!(this.server.try_wait()?.is_none() && Instant::now() < deadline, "ZooKeeper didn't start: {log}");
+            ensure!(
+                this.server.try_wait()?.is_none() && Instant::now() < deadline,
+                "ZooKeeper didn't start: {log}"
+            );
             thread::sleep(Duration::from_millis(50));
         }
         Ok(this)

@@ -87,7 +87,10 @@ impl Arena {
     /// same order.
     pub fn bridge(&self, outgoing: &[RingSlot], incoming: &[RingSlot]) -> io::Result<Bridge> {
         let ends = |slots: &[RingSlot], near: fn(&RingSlot) -> usize| {
-            slots.iter().map(|it| Ok((self.map(*it)?, self.boards[near(it)].clone()))).collect::<io::Result<_>>()
+            slots
+                .iter()
+                .map(|it| Ok((self.map(*it)?, self.boards[near(it)].clone())))
+                .collect::<io::Result<_>>()
         };
         Ok(Bridge::new(ends(outgoing, |it| it.writer)?, ends(incoming, |it| it.reader)?))
     }

@@ -66,9 +66,11 @@ fn say(output: &mut Vec<u8>, kind: u8, channel: usize, numbers: [u64; 2]) {
 
 impl Bridge {
     pub(crate) fn new(outgoing: Vec<End>, incoming: Vec<End>) -> Self {
-        let send = |(ring, writer)| Outgoing { ring, writer, sent: None, furthest: 0, ended: false };
+        let send =
+            |(ring, writer)| Outgoing { ring, writer, sent: None, furthest: 0, ended: false };
         let receive = |(ring, reader)| Incoming { ring, reader, aligned: false, credited: None };
-        let (outgoing, incoming) = (outgoing.into_iter().map(send).collect(), incoming.into_iter().map(receive).collect());
+        let (outgoing, incoming) =
+            (outgoing.into_iter().map(send).collect(), incoming.into_iter().map(receive).collect());
         Self { outgoing, incoming, output: None, message: Vec::new(), filled: 0 }
     }
 
@@ -117,10 +119,12 @@ impl Bridge {
         loop {
             let missing = (MESSAGE - self.message.len()).min(bytes.len());
             self.message.extend(bytes.split_off(..missing).ok_or(Malformed)?);
-            let Ok([kind, a, b, c, d, numbers @ ..]) = <[u8; MESSAGE]>::try_from(&self.message[..]) else {
+            let Ok([kind, a, b, c, d, numbers @ ..]) = <[u8; MESSAGE]>::try_from(&self.message[..])
+            else {
                 return Ok(());
             };
-            let (at, numbers) = (u32::from_le_bytes([a, b, c, d]) as usize, u128::from_le_bytes(numbers));
+            let (at, numbers) =
+                (u32::from_le_bytes([a, b, c, d]) as usize, u128::from_le_bytes(numbers));
             let (first, second) = (numbers as u64, (numbers >> 64) as u64);
             match (kind, self.incoming.get_mut(at), self.outgoing.get_mut(at)) {
                 (OPEN, ..) => {}
@@ -150,7 +154,8 @@ impl Outgoing {
 
     /// A cursor from the other end must lie among the frames in flight.
     fn check(&self, cursor: u64) -> Result<u64, Malformed> {
-        let ((frames, bytes), (all_frames, all_bytes)) = (distance(self.read(), cursor), distance(self.read(), self.furthest));
+        let ((frames, bytes), (all_frames, all_bytes)) =
+            (distance(self.read(), cursor), distance(self.read(), self.furthest));
         (frames <= all_frames && bytes <= all_bytes).then_some(cursor).ok_or(Malformed)
     }
 
@@ -163,7 +168,8 @@ impl Outgoing {
     fn poll(&mut self, at: usize, eager: bool, output: &mut Vec<u8>) {
         let (header, Some(sent)) = (self.ring.header(), self.sent) else { return };
         let recorded = self.writer.finish_recorded.load(SeqCst);
-        let end = if eager || recorded { &header.written.0 } else { &header.announced }.load(Acquire);
+        let end =
+            if eager || recorded { &header.written.0 } else { &header.announced }.load(Acquire);
         // A reader that saw the end could finish, while the master would still restart its writer.
         if !recorded && self.writer.finished.load(SeqCst) {
             return;
@@ -198,7 +204,8 @@ impl Incoming {
             return;
         }
         header.wants_credit.store(true, SeqCst);
-        let (read, window, offset) = (header.read.0.load(SeqCst), header.window(), header.offset.load(Relaxed));
+        let (read, window, offset) =
+            (header.read.0.load(SeqCst), header.window(), header.offset.load(Relaxed));
         match self.credited {
             // A new writer counts on a whole ring, so the old one's frames must be gone first.
             None if !self.aligned && read != written => return,
@@ -214,16 +221,25 @@ impl Incoming {
     }
 
     /// Copies what has come of some frames, and says whether that completed and published them.
-    fn fill(&mut self, (from, to): (u64, u64), filled: &mut usize, bytes: &mut &[u8]) -> Result<bool, Malformed> {
+    fn fill(
+        &mut self,
+        (from, to): (u64, u64),
+        filled: &mut usize,
+        bytes: &mut &[u8],
+    ) -> Result<bool, Malformed> {
         let (header, len) = (self.ring.header(), distance(from, to).1);
         let written = header.written.0.load(Relaxed);
-        let (offset, unread) = (from.wrapping_sub(written), distance(header.read.0.load(Acquire), written).1);
-        if unread + len > self.ring.capacity() || self.aligned && offset != header.offset.load(Relaxed) {
+        let (offset, unread) =
+            (from.wrapping_sub(written), distance(header.read.0.load(Acquire), written).1);
+        if unread + len > self.ring.capacity()
+            || self.aligned && offset != header.offset.load(Relaxed)
+        {
             return Err(Malformed);
         }
         let part = bytes.split_off(..bytes.len().min(len - *filled)).ok_or(Malformed)?;
         // SAFETY: the reader has released this much, as checked above, and sees none of it yet.
-        unsafe { self.ring.bytes_mut(written.wrapping_add(*filled as u64), part.len()) }.copy_from_slice(part);
+        unsafe { self.ring.bytes_mut(written.wrapping_add(*filled as u64), part.len()) }
+            .copy_from_slice(part);
         *filled += part.len();
         if *filled < len {
             return Ok(false);

@@ -47,14 +47,22 @@ impl Home {
 
     /// The file with this name, anywhere in it.
     pub fn find(&self, name: &str) -> PathBuf {
-        let pattern = format!("{}/**/{}", self.folder.path().display(), glob::Pattern::escape(name));
+        let pattern =
+            format!("{}/**/{}", self.folder.path().display(), glob::Pattern::escape(name));
         glob::glob(&pattern).unwrap().next().unwrap().unwrap()
     }
 
     /// Kills all that its commands have started, before any of it can start more.
     pub fn kill_all(&self) {
         until(|| {
-            let send = |signal| self.processes().into_iter().map(|it| kill_process(Pid::from_raw(it as i32).unwrap(), signal).is_ok() as u32).sum::<u32>();
+            let send = |signal| {
+                self.processes()
+                    .into_iter()
+                    .map(|it| {
+                        kill_process(Pid::from_raw(it as i32).unwrap(), signal).is_ok() as u32
+                    })
+                    .sum::<u32>()
+            };
             send(Signal::STOP) + send(Signal::KILL) == 0
         });
     }
@@ -72,7 +80,10 @@ impl Home {
         command.args(
             words.split_whitespace().map(|it| it.strip_prefix('@').map_or(it.into(), example)),
         );
-        command.current_dir(&self.folder).env("ARDEA_HOME", self.folder.path()).env_remove("RUST_BACKTRACE");
+        command
+            .current_dir(&self.folder)
+            .env("ARDEA_HOME", self.folder.path())
+            .env_remove("RUST_BACKTRACE");
         command
     }
 

@@ -47,7 +47,10 @@ impl<'a> Job<'a> {
     /// Waits until it runs whole, and tuples have reached the sink since.
     #[track_caller]
     pub fn flows(&self) -> Value {
-        let is_whole = |it: &Value| it["state"] == "running" && it["instances"].as_array().unwrap().iter().all(|it| it["pid"].is_u64());
+        let is_whole = |it: &Value| {
+            it["state"] == "running"
+                && it["instances"].as_array().unwrap().iter().all(|it| it["pid"].is_u64())
+        };
         let written = |it: &Value| it["components"]["out"]["in"].as_u64().unwrap();
         let before = written(&self.until(is_whole));
         self.until(|it| is_whole(it) && written(it) > before + 500)
@@ -68,5 +71,9 @@ impl<'a> Job<'a> {
 
 /// The processes of the containers and the instances.
 pub fn workers(status: &Value) -> Vec<u32> {
-    ["containers", "instances"].iter().flat_map(|it| status[it].as_array().unwrap()).map(pid).collect()
+    ["containers", "instances"]
+        .iter()
+        .flat_map(|it| status[it].as_array().unwrap())
+        .map(pid)
+        .collect()
 }

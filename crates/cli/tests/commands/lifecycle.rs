@@ -11,7 +11,11 @@ use crate::job::*;
 
 fn graph(status: &Value) -> Vec<String> {
     let instances = status["instances"].as_array().unwrap().iter();
-    instances.map(|it| format!("{}: {}[{}]", it["container"], it["component"].as_str().unwrap(), it["index"])).collect()
+    instances
+        .map(|it| {
+            format!("{}: {}[{}]", it["container"], it["component"].as_str().unwrap(), it["index"])
+        })
+        .collect()
 }
 
 /// Heron's plan checks.
@@ -24,7 +28,8 @@ fn the_plan_stays_the_same_through_deactivate_and_restart() {
     assert_eq!(job.ardea("activate", "").stdout, "scenario: running\n");
     job.flows();
     assert_eq!(job.ardea("deactivate", "").stdout, "scenario: paused\n");
-    let paused = job.until(|it| it["components"]["numbers"]["acked"] == it["components"]["numbers"]["out"]);
+    let paused =
+        job.until(|it| it["components"]["numbers"]["acked"] == it["components"]["numbers"]["out"]);
     assert_eq!(graph(&paused), expected);
 
     job.ardea("restart", "1");
@@ -34,7 +39,10 @@ fn the_plan_stays_the_same_through_deactivate_and_restart() {
     assert_ne!(pid(&restarted["containers"][1]), pid(&paused["containers"][1]));
     job.ardea("activate", "");
     job.ardea("restart", "");
-    assert_eq!(Vec::from_iter((0..2).map(|id| job.status()["containers"][id]["restarts"].clone())), [1, 2]);
+    assert_eq!(
+        Vec::from_iter((0..2).map(|id| job.status()["containers"][id]["restarts"].clone())),
+        [1, 2]
+    );
     home.ardea("restart scenario 2").expect(2, &["no container 2"]);
     job.flows();
     job.finish();
@@ -44,13 +52,21 @@ fn the_plan_stays_the_same_through_deactivate_and_restart() {
 #[test]
 fn a_name_is_unique_in_its_role_and_environment() {
     let home = Home::new();
-    let jobs = ["", "--cluster local/ann", "--cluster local/ann/prod"].map(|it| Job::submit(&home, it, "--deactivated"));
+    let jobs = ["", "--cluster local/ann", "--cluster local/ann/prod"]
+        .map(|it| Job::submit(&home, it, "--deactivated"));
     for verb in ["submit", "run"] {
-        home.ardea(&format!("{verb} @scenarios --cluster local/ann")).expect(2, &["`scenario` is already running"]);
+        home.ardea(&format!("{verb} @scenarios --cluster local/ann"))
+            .expect(2, &["`scenario` is already running"]);
     }
     assert_eq!(jobs[1].ardea("kill", "").stdout, "scenario: stopped\n");
-    let list = |job: &Job| serde_json::from_str::<Value>(&home.ardea(&format!("list --json {}", job.options)).stdout).unwrap();
-    assert_eq!(jobs.each_ref().map(|it| list(it)[0]["state"].clone()), ["paused", "stopped", "paused"]);
+    let list = |job: &Job| {
+        serde_json::from_str::<Value>(&home.ardea(&format!("list --json {}", job.options)).stdout)
+            .unwrap()
+    };
+    assert_eq!(
+        jobs.each_ref().map(|it| list(it)[0]["state"].clone()),
+        ["paused", "stopped", "paused"]
+    );
     jobs.iter().for_each(|job| drop(job.ardea("kill", "--purge")));
     assert_eq!((list(&jobs[0]), home.processes()), (json!([]), vec![]));
     home.ardea("status scenario").expect(2, &["there is no topology `scenario`"]);
@@ -60,7 +76,8 @@ fn a_name_is_unique_in_its_role_and_environment() {
 fn a_submit_or_a_kill_that_is_cut_off_needs_no_clean_up() {
     let (home, mut random) = (Home::new(), fastrand::Rng::with_seed(1));
     let mut interrupt = |words, most| {
-        let mut child = home.command(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child =
+            home.command(words).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         // The moment is what varies here.
         std::thread::sleep(Duration::from_millis(random.u64(..most)));
         child.kill().and_then(|()| child.wait()).unwrap();
@@ -70,7 +87,11 @@ fn a_submit_or_a_kill_that_is_cut_off_needs_no_clean_up() {
         for (words, most) in [(submit, 150), ("kill scenario", 30)] {
             interrupt(words, most);
             let again = home.ardea(submit);
-            assert!(again.status == Some(0) || again.stderr.contains("already running"), "{}", again.stderr);
+            assert!(
+                again.status == Some(0) || again.stderr.contains("already running"),
+                "{}",
+                again.stderr
+            );
         }
         home.ardea("kill scenario").expect(0, &[]);
         assert_eq!(home.processes(), [0; 0]);
@@ -97,7 +118,10 @@ fn a_foreground_run_is_managed_like_any_other() {
     job.flows();
     job.ardea("kill", "");
     reader.join().unwrap().expect(130, &["seven has come", "stopped after"]);
-    assert_eq!((job.status()["state"].clone(), job.ardea("logs", "relay").stdout), (json!("stopped"), "seven has come\n".into()));
+    assert_eq!(
+        (job.status()["state"].clone(), job.ardea("logs", "relay").stdout),
+        (json!("stopped"), "seven has come\n".into())
+    );
     home.ardea("logs scenario rely").expect(2, &["`relay`"]);
 }
 
@@ -106,7 +130,11 @@ fn logs_rotate_and_following_them_misses_no_line() {
     let home = Home::new();
     home.write("clusters.yaml", "local: {log_size: 10 KB}");
     let job = Job::submit(&home, "", "--deactivated");
-    let mut follower = home.command("logs scenario out -f").stdout(std::fs::File::create(home.path("followed")).unwrap()).spawn().unwrap();
+    let mut follower = home
+        .command("logs scenario out -f")
+        .stdout(std::fs::File::create(home.path("followed")).unwrap())
+        .spawn()
+        .unwrap();
     job.ardea("activate", "");
     until(|| job.numbers().first().is_some_and(|_| !job.numbers().contains(&0)));
     job.ardea("kill", "");
@@ -121,9 +149,13 @@ fn secrets_stay_in_a_private_package_that_goes_with_the_run() {
     let home = Home::new();
     let job = Job::submit(&home, "", "--deactivated --set fault=hunter2");
     let settings = home.find("settings.json");
-    assert!(settings.ancestors().any(|it| it.starts_with(home.path("stores")) && it.metadata().unwrap().permissions().mode() & 0o077 == 0));
+    assert!(settings.ancestors().any(|it| it.starts_with(home.path("stores"))
+        && it.metadata().unwrap().permissions().mode() & 0o077 == 0));
     for pid in home.processes() {
-        assert!(["cmdline", "environ"].iter().all(|it| !String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{it}")).unwrap()).contains("hunter2")));
+        assert!(["cmdline", "environ"].iter().all(|it| {
+            !String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{it}")).unwrap())
+                .contains("hunter2")
+        }));
     }
     job.ardea("kill", "");
     assert!(!settings.exists());
@@ -145,8 +177,14 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
     for (words, message) in cases {
         home.ardea(&format!("submit {words}")).expect(2, &[message]);
     }
-    let plan: Value = serde_json::from_str(&home.ardea("submit @scenarios --containers 2 --dry-run --json").stdout).unwrap();
-    assert_eq!(plan["containers"][1], json!({"id": 1, "cpu": 1.25, "memory": 576 << 20, "disk": 2u64 << 30, "instances": ["numbers[1]", "relay[1]"]}));
+    let plan: Value = serde_json::from_str(
+        &home.ardea("submit @scenarios --containers 2 --dry-run --json").stdout,
+    )
+    .unwrap();
+    assert_eq!(
+        plan["containers"][1],
+        json!({"id": 1, "cpu": 1.25, "memory": 576 << 20, "disk": 2u64 << 30, "instances": ["numbers[1]", "relay[1]"]})
+    );
     home.write("clusters.yaml", "lab:\n  stoer: x");
     home.ardea("submit @scenarios").expect(2, &["clusters.yaml:2:3", "stoer"]);
     assert!(!home.path("stores").exists());

@@ -17,10 +17,19 @@ fn at_least_once_loses_nothing_whichever_processes_are_killed() {
         let job = Job::submit(&home, "", &format!("--containers 3 {packing}"));
         for round in 0..9 {
             let status = job.flows();
-            let victims = [&status["instances"][random.usize(..5)], &status["containers"][random.usize(..3)], &status["master"]];
+            let victims = [
+                &status["instances"][random.usize(..5)],
+                &status["containers"][random.usize(..3)],
+                &status["master"],
+            ];
             let victims: &[_] = if round < 6 { &victims[round % 3..][..1] } else { &victims[1..] };
             victims.iter().for_each(|it| signal(pid(it), Signal::KILL));
-            job.until(|it| it["master"]["pid"].is_u64() && victims.iter().all(|old| !it.to_string().contains(&format!(r#""pid":{},"#, pid(old)))));
+            job.until(|it| {
+                it["master"]["pid"].is_u64()
+                    && victims
+                        .iter()
+                        .all(|old| !it.to_string().contains(&format!(r#""pid":{},"#, pid(old))))
+            });
         }
         job.flows();
         job.finish();
@@ -68,7 +77,11 @@ fn tuples_flow_while_the_master_is_frozen_and_its_successor_adopts_the_container
     job.until(|it| it["master"]["pid"].is_u64() && it["master"] != before["master"]);
     assert_eq!(workers(&job.flows()), workers(&before));
     let numbers = job.finish();
-    assert_eq!(numbers.len(), std::collections::HashSet::<&u64>::from_iter(&numbers).len(), "nothing was sent again");
+    assert_eq!(
+        numbers.len(),
+        std::collections::HashSet::<&u64>::from_iter(&numbers).len(),
+        "nothing was sent again"
+    );
 }
 
 #[test]
@@ -103,8 +116,12 @@ fn a_host_on_which_nothing_starts_is_avoided_and_alone_fails_the_job() {
     let home = Home::new();
     home.write("clusters.yaml", "lab: {hosts: [{name: good}, {name: bad, wrapper: ['false']}]}\nruin: {hosts: [{wrapper: ['false']}]}");
     let status = Job::submit(&home, "--cluster lab", "--containers 2").flows();
-    assert_eq!((&status["containers"][1]["host"], &status["containers"][1]["restarts"]), (&"good".into(), &3.into()));
-    home.ardea("submit @scenarios --cluster lab --name strict --containers 2 --set retries=1").expect(1, &["container 1 on bad failed", "giving up after 2"]);
+    assert_eq!(
+        (&status["containers"][1]["host"], &status["containers"][1]["restarts"]),
+        (&"good".into(), &3.into())
+    );
+    home.ardea("submit @scenarios --cluster lab --name strict --containers 2 --set retries=1")
+        .expect(1, &["container 1 on bad failed", "giving up after 2"]);
     home.ardea("submit @scenarios --cluster ruin").expect(1, &["all gone"]);
 }
 
@@ -114,17 +131,25 @@ struct Hosts([Child; 2]);
 impl Hosts {
     fn new() -> Self {
         let hold = |words: String| {
-            let child = Command::new("sh").args(["-c", &format!("exec {words} sleep 600")]).spawn().unwrap();
-            until(|| std::fs::read_to_string(format!("/proc/{}/comm", child.id())).unwrap() == "sleep\n");
+            let child = Command::new("sh")
+                .args(["-c", &format!("exec {words} sleep 600")])
+                .spawn()
+                .unwrap();
+            until(|| {
+                std::fs::read_to_string(format!("/proc/{}/comm", child.id())).unwrap() == "sleep\n"
+            });
             child
         };
         let first = hold("unshare --map-root-user --net".to_owned());
-        let second = hold(format!("nsenter --preserve-credentials -U -t {} unshare --net", first.id()));
+        let second =
+            hold(format!("nsenter --preserve-credentials -U -t {} unshare --net", first.id()));
         let hosts = Self([first, second]);
         hosts.ip(0, &format!("link add cable type veth peer name cable netns {}", hosts.0[1].id()));
         for host in 0..2 {
             let address = format!("address add 192.0.2.{}/24 dev cable", host + 1);
-            ["link set lo up", &address, "link set cable up"].iter().for_each(|it| hosts.ip(host, it));
+            ["link set lo up", &address, "link set cable up"]
+                .iter()
+                .for_each(|it| hosts.ip(host, it));
         }
         hosts
     }
@@ -134,14 +159,29 @@ impl Hosts {
     }
 
     fn ip(&self, host: usize, words: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("{} ip {words}", self.enter(host))]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("{} ip {words}", self.enter(host))])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// A home whose commands run on the first, with both in the cluster `local`.
     fn home(&self) -> Home {
         let mut home = Home::new();
-        let host = |at: usize, name| format!("{{name: {name}, address: 192.0.2.{}, wrapper: [nsenter, -n, -t, '{}']}}", at + 1, self.0[at].id());
-        home.write("clusters.yaml", format!("local: {{hosts: [{}, {}]}}", host(0, "a"), host(1, "b")));
+        let host = |at: usize, name| {
+            format!(
+                "{{name: {name}, address: 192.0.2.{}, wrapper: [nsenter, -n, -t, '{}']}}",
+                at + 1,
+                self.0[at].id()
+            )
+        };
+        home.write(
+            "clusters.yaml",
+            format!("local: {{hosts: [{}, {}]}}", host(0, "a"), host(1, "b")),
+        );
         home.wrapper = self.enter(0);
         home
     }
@@ -157,7 +197,11 @@ impl Drop for Hosts {
 fn in_namespaces_a_cut_that_mends_loses_and_repeats_nothing() {
     let hosts = Hosts::new();
     let home = hosts.home();
-    let job = Job::submit(&home, "", "--containers 2 --set guarantee=exactly-once --set heartbeat_timeout=120");
+    let job = Job::submit(
+        &home,
+        "",
+        "--containers 2 --set guarantee=exactly-once --set heartbeat_timeout=120",
+    );
     let before = job.flows();
     hosts.ip(1, "link set cable down");
     until(|| job.ardea("logs", "").stdout.contains("no connection to container"));
@@ -194,7 +238,8 @@ fn with_zookeeper_a_topology_outlives_its_session_an_outage_and_its_master() {
     let status: Value = job.flows();
     signal(zookeeper.server.id(), Signal::STOP);
     signal(pid(&status["instances"][1]), Signal::KILL);
-    home.ardea("submit @scenarios --name other --cluster lab").expect(1, &["can't use ZooKeeper", &zookeeper.address]);
+    home.ardea("submit @scenarios --name other --cluster lab")
+        .expect(1, &["can't use ZooKeeper", &zookeeper.address]);
     assert!(!home.path("stores/lab/runs/default").exists(), "nothing is half made");
     signal(zookeeper.server.id(), Signal::CONT);
     job.until(|it| it["instances"][1]["restarts"] == 1);

@@ -16,12 +16,16 @@ use super::{StateManager, Version};
 pub struct Folder(pub PathBuf);
 
 fn absent_as_default<T: Default>(result: io::Result<T>) -> io::Result<T> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+    result.or_else(
+        |error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) },
+    )
 }
 
 fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-    let names: Vec<_> = absent_as_default(fs::read_dir(folder).and_then(|it| it.map(name).collect()))?;
+    let name =
+        |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    let names: Vec<_> =
+        absent_as_default(fs::read_dir(folder).and_then(|it| it.map(name).collect()))?;
     Ok(names.into_iter().filter(|name| !name.starts_with('.')).collect())
 }
 
@@ -33,13 +37,20 @@ fn put(folder: &Path, expected: Option<Version>, value: &[u8]) -> io::Result<boo
     let parent = folder.parent().expect("a key has a namespace");
     fs::create_dir_all(parent)?;
     // A key that is made again starts above every version that it had.
-    let (version, draft) = (expected.map_or(clock().as_micros() as u64, |it| it + 1), tempfile::tempdir_in(parent)?);
+    let (version, draft) =
+        (expected.map_or(clock().as_micros() as u64, |it| it + 1), tempfile::tempdir_in(parent)?);
     let [drafted, committed] = [draft.path(), folder].map(|it| it.join(version.to_string()));
     let mut file = File::create(&drafted)?;
     file.write_all(value).and_then(|()| file.sync_data())?;
-    let made = if expected.is_some() { fs::hard_link(&drafted, &committed) } else { fs::rename(&draft, folder) };
+    let made = if expected.is_some() {
+        fs::hard_link(&drafted, &committed)
+    } else {
+        fs::rename(&draft, folder)
+    };
     match made.as_ref().map_err(io::Error::kind) {
-        Err(ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty | ErrorKind::NotFound) => return Ok(false),
+        Err(ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty | ErrorKind::NotFound) => {
+            return Ok(false);
+        }
         _ => made?,
     }
     File::open(folder)?.sync_all()?;
@@ -48,14 +59,16 @@ fn put(folder: &Path, expected: Option<Version>, value: &[u8]) -> io::Result<boo
     }
     // The number may have been free only because it was tidied away.
     let won = newest(folder)? == Some(version);
-    let outdated = names(folder)?.into_iter().filter(|it| it.parse().is_ok_and(|it: Version| it < version));
+    let outdated =
+        names(folder)?.into_iter().filter(|it| it.parse().is_ok_and(|it: Version| it < version));
     outdated.for_each(|name| drop(fs::remove_file(folder.join(name))));
     Ok(won)
 }
 
 impl Folder {
     fn attempt<T>(&self, key: &str, operation: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-        operation(&self.0.join(key)).with_context(|| format!("can't use the state manager in `{}`", self.0.display()))
+        operation(&self.0.join(key))
+            .with_context(|| format!("can't use the state manager in `{}`", self.0.display()))
     }
 }
 
@@ -63,9 +76,12 @@ impl StateManager for Folder {
     fn get(&mut self, key: &str) -> Result<Option<(Version, Vec<u8>)>> {
         self.attempt(key, |folder| {
             while let Some(version) = newest(folder)? {
-                let value = absent_as_default(fs::read(folder.join(version.to_string())).map(Some))?;
+                let value =
+                    absent_as_default(fs::read(folder.join(version.to_string())).map(Some))?;
                 // A writer that lost may have left this number, below the newest.
-                if let Some(value) = value.filter(|_| newest(folder).is_ok_and(|it| it == Some(version))) {
+                if let Some(value) =
+                    value.filter(|_| newest(folder).is_ok_and(|it| it == Some(version)))
+                {
                     return Ok(Some((version, value)));
                 }
             }
@@ -78,7 +94,8 @@ impl StateManager for Folder {
     }
 
     fn delete(&mut self, key: &str) -> Result<()> {
-        let discard = |folder: &Path| fs::rename(folder, tempfile::tempdir_in(folder.join(".."))?.path());
+        let discard =
+            |folder: &Path| fs::rename(folder, tempfile::tempdir_in(folder.join(".."))?.path());
         self.attempt(key, |folder| absent_as_default(discard(folder)))
     }
 

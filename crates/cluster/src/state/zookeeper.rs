@@ -30,11 +30,23 @@ impl ZooKeeper {
     pub fn new(address: &str) -> Result<Self> {
         let (servers, root) = address.split_once('/').unwrap_or((address, "ardea"));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        Ok(Self { servers: servers.to_owned(), root: format!("/{root}").trim_end_matches('/').to_owned(), client: None, runtime })
+        Ok(Self {
+            servers: servers.to_owned(),
+            root: format!("/{root}").trim_end_matches('/').to_owned(),
+            client: None,
+            runtime,
+        })
     }
 
-    fn call<T>(&mut self, key: &str, operation: impl AsyncFnOnce(&Client, &str) -> Result<T, Error>) -> Result<T> {
-        let (path, living) = (format!("{}/{key}", self.root), self.client.take().filter(|it| !it.state().is_terminated()));
+    fn call<T>(
+        &mut self,
+        key: &str,
+        operation: impl AsyncFnOnce(&Client, &str) -> Result<T, Error>,
+    ) -> Result<T> {
+        let (path, living) = (
+            format!("{}/{key}", self.root),
+            self.client.take().filter(|it| !it.state().is_terminated()),
+        );
         let call = async {
             let client = match living {
                 Some(client) => client,
@@ -42,8 +54,12 @@ impl ZooKeeper {
             };
             Ok((operation(&client, &path).await?, client))
         };
-        let outcome = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(Error::Timeout)) });
-        let (value, client) = outcome.with_context(|| format!("can't use ZooKeeper at {}; is it up, and is that its address?", self.servers))?;
+        let outcome = self.runtime.block_on(async {
+            tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(Error::Timeout))
+        });
+        let (value, client) = outcome.with_context(|| {
+            format!("can't use ZooKeeper at {}; is it up, and is that its address?", self.servers)
+        })?;
         self.client = Some(client);
         Ok(value)
     }
@@ -56,17 +72,23 @@ impl StateManager for ZooKeeper {
             absent_as_default(client.get_data(path).await.map(Some))
         })?;
         let Some((packed, stat)) = found else { return Ok(None) };
-        let value = miniz_oxide::inflate::decompress_to_vec_zlib(&packed).map_err(|it| anyhow!("ZooKeeper's node for `{key}` isn't Ardea's: {it}"))?;
+        let value = miniz_oxide::inflate::decompress_to_vec_zlib(&packed)
+            .map_err(|it| anyhow!("ZooKeeper's node for `{key}` isn't Ardea's: {it}"))?;
         Ok(Some((stat.mzxid as Version, value)))
     }
 
     fn put(&mut self, key: &str, expected: Option<Version>, value: &[u8]) -> Result<bool> {
         let packed = miniz_oxide::deflate::compress_to_vec_zlib(value, 1);
-        ensure!(packed.len() <= MAX_NODE, "the record of `{key}` is over ZooKeeper's limit of 1 MB; use the store's state manager");
+        ensure!(
+            packed.len() <= MAX_NODE,
+            "the record of `{key}` is over ZooKeeper's limit of 1 MB; use the store's state manager"
+        );
         self.call(key, async |client, path| {
             let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
             let written = match (client.check_stat(path).await?, expected) {
-                (Some(stat), Some(it)) if stat.mzxid as Version == it => client.set_data(path, &packed, Some(stat.version)).await.map(drop),
+                (Some(stat), Some(it)) if stat.mzxid as Version == it => {
+                    client.set_data(path, &packed, Some(stat.version)).await.map(drop)
+                }
                 (None, None) => {
                     client.mkdir(path.rsplit_once('/').unwrap_or_default().0, &options).await?;
                     client.create(path, &packed, &options).await.map(drop)
@@ -85,6 +107,8 @@ impl StateManager for ZooKeeper {
     }
 
     fn list(&mut self, namespace: &str) -> Result<Vec<String>> {
-        self.call(namespace, async |client, path| absent_as_default(client.list_children(path).await))
+        self.call(namespace, async |client, path| {
+            absent_as_default(client.list_children(path).await)
+        })
     }
 }

@@ -3,7 +3,10 @@ mod simulation;
 
 use std::time::Duration;
 
-use ardea_plan::{Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Place, Strategy, Stream};
+use ardea_plan::{
+    Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Place,
+    Strategy, Stream,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -12,25 +15,52 @@ use crate::assign::assign;
 use crate::{Master, Record};
 
 /// A source and a chain of bolts, each with its parallelism and the grouping of its input.
-fn chain(partitions: u64, sources: usize, bolts: &[(usize, Grouping)], containers: usize) -> LogicalPlan {
+fn chain(
+    partitions: u64,
+    sources: usize,
+    bolts: &[(usize, Grouping)],
+    containers: usize,
+) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
-    (plan.packing.containers, plan.settings.guarantee) = (Some(containers), Some(Guarantee::AtLeastOnce));
+    (plan.packing.containers, plan.settings.guarantee) =
+        (Some(containers), Some(Guarantee::AtLeastOnce));
     let component = |at: usize, kind, parallelism| {
         let streams = vec![Stream::new(DEFAULT_STREAM, &["n"])];
-        Component { parallelism, streams, ..Component::new(&format!("c{at}"), kind, Place::default()) }
+        Component {
+            parallelism,
+            streams,
+            ..Component::new(&format!("c{at}"), kind, Place::default())
+        }
     };
     let partitions = (0..partitions).map(|id| Partition { id: id.into(), size: None }).collect();
     plan.components.push(Component { partitions, ..component(0, Kind::Source, sources) });
     for (at, (parallelism, grouping)) in bolts.iter().cloned().enumerate() {
-        let input = Input { from: format!("c{at}"), stream: DEFAULT_STREAM.into(), grouping, variant: 0, place: Place::default() };
-        plan.components.push(Component { inputs: vec![input], ..component(at + 1, Kind::Bolt, parallelism) });
+        let input = Input {
+            from: format!("c{at}"),
+            stream: DEFAULT_STREAM.into(),
+            grouping,
+            variant: 0,
+            place: Place::default(),
+        };
+        plan.components
+            .push(Component { inputs: vec![input], ..component(at + 1, Kind::Bolt, parallelism) });
     }
     assert_eq!(plan.problems(), []);
     plan
 }
 
-fn master(plan: &LogicalPlan, stored: (u64, Record), survivors: Vec<String>, now: Duration) -> Master {
-    Master::new((plan.clone(), plan.pack(&Strategy::RoundRobin, &[]).unwrap()), stored, survivors, now)
+fn master(
+    plan: &LogicalPlan,
+    stored: (u64, Record),
+    survivors: Vec<String>,
+    now: Duration,
+) -> Master {
+    Master::new(
+        (plan.clone(), plan.pack(&Strategy::RoundRobin, &[]).unwrap()),
+        stored,
+        survivors,
+        now,
+    )
 }
 
 proptest! {

@@ -17,7 +17,11 @@ struct Bench {
 
 impl Bench {
     fn new(plan: &LogicalPlan) -> Self {
-        let mut bench = Self { master: master(plan, (1, Record::default()), Vec::new(), SECOND), now: SECOND, grants: 0 };
+        let mut bench = Self {
+            master: master(plan, (1, Record::default()), Vec::new(), SECOND),
+            now: SECOND,
+            grants: 0,
+        };
         bench.wait(Duration::ZERO);
         bench
     }
@@ -45,12 +49,29 @@ impl Bench {
 
     fn grant(&mut self, container: usize, host: &str, size: Resources) -> Vec<Action> {
         self.grants += 1;
-        self.send(Event::Granted(Grant { id: self.grants.to_string(), container, host: host.into(), size }))
+        self.send(Event::Granted(Grant {
+            id: self.grants.to_string(),
+            container,
+            host: host.into(),
+            size,
+        }))
     }
 
-    fn report(&mut self, container: usize, epoch: u64, instances: Vec<InstanceReport>) -> Vec<Action> {
-        let peer = Peer { identity: self.master.identity(container), address: "10.0.0.1:40000".into() };
-        self.send(Event::Report(Report { peer, epoch, linked: true, instances, ..Report::default() }))
+    fn report(
+        &mut self,
+        container: usize,
+        epoch: u64,
+        instances: Vec<InstanceReport>,
+    ) -> Vec<Action> {
+        let peer =
+            Peer { identity: self.master.identity(container), address: "10.0.0.1:40000".into() };
+        self.send(Event::Report(Report {
+            peer,
+            epoch,
+            linked: true,
+            instances,
+            ..Report::default()
+        }))
     }
 
     /// Grants the only container, has it run, and ends it. It returns the next request.
@@ -63,7 +84,10 @@ impl Bench {
 }
 
 fn requests(actions: Vec<Action>) -> Vec<Request> {
-    actions.into_iter().filter_map(|it| if let Action::Request(request) = it { Some(request) } else { None }).collect()
+    actions
+        .into_iter()
+        .filter_map(|it| if let Action::Request(request) = it { Some(request) } else { None })
+        .collect()
 }
 
 fn failed() -> Exit {
@@ -74,7 +98,11 @@ fn failed() -> Exit {
 fn the_ninth_failure_in_a_row_fails_the_job_with_its_cause() {
     let mut bench = Bench::single();
     assert_eq!((1..20).find(|_| bench.run_on("a", failed()).is_none()), Some(9));
-    let Status { state: State::Failed, outcome: Some(Outcome::Failed(cause)), .. } = bench.master.status() else { panic!() };
+    let Status { state: State::Failed, outcome: Some(Outcome::Failed(cause)), .. } =
+        bench.master.status()
+    else {
+        panic!()
+    };
     assert_eq!(cause, "container 0 on a failed: boom\n  giving up after 9 failures in a row");
 }
 
@@ -109,10 +137,16 @@ fn an_instance_waits_longer_before_each_restart() {
 fn a_container_is_asked_for_on_its_last_host_and_then_on_any() {
     let mut bench = Bench::single();
     assert_eq!(bench.run_on("a", Exit::Preempted).unwrap().host.as_deref(), Some("a"));
-    assert!(matches!(bench.grant(0, "b", Resources::UNLIMITED)[..], [Action::Release(_)]));
+    assert!(matches!(
+        bench.grant(0, "b", Resources::UNLIMITED)[..],
+        [Action::Save, Action::Release(_)]
+    ));
     assert_eq!(requests(bench.wait(2 * SECOND)), []);
     assert_eq!(requests(bench.wait(SECOND))[0].host, None);
-    assert!(matches!(bench.grant(0, "b", Resources::UNLIMITED)[..], [Action::Save, Action::Cancel(0), Action::Launch(..)]));
+    assert!(matches!(
+        bench.grant(0, "b", Resources::UNLIMITED)[..],
+        [Action::Save, Action::Cancel(0), Action::Launch(..)]
+    ));
 }
 
 #[test]
@@ -127,9 +161,15 @@ fn a_host_that_keeps_failing_is_avoided_for_a_while() {
 #[test]
 fn grants_that_are_too_small_or_too_many_go_back() {
     let mut bench = Bench::single();
-    assert!(matches!(bench.grant(0, "a", Resources::default())[..], [Action::Release(_)]));
+    assert!(matches!(
+        bench.grant(0, "a", Resources::default())[..],
+        [Action::Save, Action::Release(_)]
+    ));
     assert!(matches!(bench.grant(7, "a", Resources::UNLIMITED)[..], [.., Action::Launch(..)]));
-    assert!(matches!(bench.grant(0, "a", Resources::UNLIMITED)[..], [Action::Release(_)]));
+    assert!(matches!(
+        bench.grant(0, "a", Resources::UNLIMITED)[..],
+        [Action::Save, Action::Release(_)]
+    ));
 }
 
 #[test]
@@ -149,27 +189,44 @@ fn a_master_that_was_held_up_blames_no_container() {
     bench.report(0, 0, Vec::new());
     bench.now += 1000 * SECOND;
     assert_eq!(requests(bench.wait(10 * SECOND)), []);
-    assert_eq!(requests(bench.wait(20 * SECOND)).len(), 1);
+    assert_eq!(requests(bench.wait(15 * SECOND)).len(), 1);
 }
 
 #[test]
 fn control_traffic_grows_no_faster_than_the_containers() {
     let bytes = |containers: usize| {
-        let mut plan = chain(containers as u64, containers, &[(containers, Grouping::LocalOrShuffle), (1, Grouping::Global)], containers);
+        let mut plan = chain(
+            containers as u64,
+            containers,
+            &[(containers, Grouping::LocalOrShuffle), (1, Grouping::Global)],
+            containers,
+        );
         plan.settings.guarantee = Some(Guarantee::AtMostOnce);
         let (mut bench, mut actions) = (Bench::new(&plan), Vec::new());
         for id in 0..containers {
             bench.grants += 1;
-            let grant = Grant { id: id.to_string(), container: id, host: "a".into(), size: Resources::UNLIMITED };
+            let grant = Grant {
+                id: id.to_string(),
+                container: id,
+                host: "a".into(),
+                size: Resources::UNLIMITED,
+            };
             bench.master.handle(Event::Granted(grant), bench.now);
         }
         for id in 0..containers {
-            let peer = Peer { identity: bench.master.identity(id), address: "10.0.0.1:40000".into() };
-            bench.master.handle(Event::Report(Report { peer, linked: true, ..Report::default() }), bench.now);
+            let peer =
+                Peer { identity: bench.master.identity(id), address: "10.0.0.1:40000".into() };
+            bench.master.handle(
+                Event::Report(Report { peer, linked: true, ..Report::default() }),
+                bench.now,
+            );
         }
         actions.extend(bench.wait(SECOND));
         assert_eq!(bench.master.state(), State::Running);
-        let orders = Vec::from_iter(actions.iter().filter_map(|it| if let Action::Order(_, orders) = it { Some(orders) } else { None }));
+        let orders =
+            Vec::from_iter(actions.iter().filter_map(|it| {
+                if let Action::Order(_, orders) = it { Some(orders) } else { None }
+            }));
         assert_eq!(orders.len(), containers);
         serde_json::to_vec(&orders).unwrap().len()
     };

@@ -60,14 +60,22 @@ impl World {
         for _ in 0..usize::from(!self.mishap()) + usize::from(self.mishap()) {
             let most = if self.mishap() { 8000 } else { 20 };
             self.serial += 1;
-            self.mail.insert((self.now + Duration::from_millis(self.random.u64(1..most)), self.serial), message.clone());
+            self.mail.insert(
+                (self.now + Duration::from_millis(self.random.u64(1..most)), self.serial),
+                message.clone(),
+            );
         }
     }
 
     fn start_master(&mut self, plan: &LogicalPlan) {
         self.stored.0 += 1;
         self.requests.clear();
-        self.masters.push(master(plan, self.stored.clone(), self.grants.keys().cloned().collect(), self.now));
+        self.masters.push(master(
+            plan,
+            self.stored.clone(),
+            self.grants.keys().cloned().collect(),
+            self.now,
+        ));
     }
 
     /// Does what a master says, and returns false if it dies on the way.
@@ -80,24 +88,45 @@ impl World {
             match action {
                 Action::Save if !is_current => return false,
                 Action::Save => self.stored.1 = master.record().clone(),
-                Action::Request(request) if is_current && !self.mishap() => drop(self.requests.insert(request.container, request)),
+                Action::Request(request) if is_current && !self.mishap() => {
+                    drop(self.requests.insert(request.container, request))
+                }
                 Action::Request(_) => {}
                 Action::Cancel(container) => drop(self.requests.remove(&container)),
                 Action::Launch(grant, identity) => {
                     let recorded = &self.stored.1.containers[identity.container];
-                    assert_eq!((recorded.generation, &recorded.grant.as_ref().unwrap().id), (identity.generation, &grant));
-                    let report = Report { peer: Peer { identity, address: grant.clone() }, ..Report::default() };
+                    assert_eq!(
+                        (recorded.generation, &recorded.grant.as_ref().unwrap().id),
+                        (identity.generation, &grant)
+                    );
+                    let report = Report {
+                        peer: Peer { identity, address: grant.clone() },
+                        ..Report::default()
+                    };
                     if let (false, Some(slot)) = (self.mishap(), self.grants.get_mut(&grant)) {
-                        assert!(slot.replace(Container { report, ..Container::default() }).is_none(), "launched twice");
+                        assert!(
+                            slot.replace(Container { report, ..Container::default() }).is_none(),
+                            "launched twice"
+                        );
                     }
                 }
                 Action::Release(grant) => {
-                    assert!(!self.stored.1.containers.iter().flat_map(|it| &it.grant).any(|it| it.id == grant), "released in use");
+                    assert!(
+                        !self
+                            .stored
+                            .1
+                            .containers
+                            .iter()
+                            .flat_map(|it| &it.grant)
+                            .any(|it| it.id == grant),
+                        "released in use"
+                    );
                     if !self.mishap() {
                         self.exit(&grant, Exit::Failed("released".into()));
                     }
                 }
-                Action::TakeInventory => self.post(Message::Master(Event::Inventory(self.grants.keys().cloned().collect()))),
+                Action::TakeInventory => self
+                    .post(Message::Master(Event::Inventory(self.grants.keys().cloned().collect()))),
                 Action::Order(identity, orders) => self.post(Message::Container(identity, orders)),
             }
         }
@@ -113,33 +142,60 @@ impl World {
     /// What a stream manager does with orders.
     fn obey(&mut self, identity: Identity, orders: Orders) {
         let mut containers = self.grants.values_mut().flatten();
-        let container = containers.find(|it| it.report.peer.identity == identity && it.cut_off_until <= self.now);
-        let Some(Container { report, version, reading, .. }) = container.filter(|it| it.version < orders.version) else { return };
+        let container = containers
+            .find(|it| it.report.peer.identity == identity && it.cut_off_until <= self.now);
+        let Some(Container { report, version, reading, .. }) =
+            container.filter(|it| it.version < orders.version)
+        else {
+            return;
+        };
         if orders.fenced {
             let grant = report.peer.address.clone();
             return self.exit(&grant, Exit::Failed("fenced".into()));
         }
         assert!(report.epoch > 0 || orders.plan.is_some(), "orders without a plan");
-        (*version, report.epoch, report.linked, report.paused) = (orders.version, orders.version.0, true, orders.paused);
+        (*version, report.epoch, report.linked, report.paused) =
+            (orders.version, orders.version.0, true, orders.paused);
         report.stopped |= orders.stop;
-        for instance in report.instances.iter_mut().filter(|_| orders.confirmed == report.sequence) {
-            std::mem::take(&mut instance.positions).iter().for_each(|(&number, at)| self.progress[number].1 = self.progress[number].1.max(offset(at)));
+        for instance in report.instances.iter_mut().filter(|_| orders.confirmed == report.sequence)
+        {
+            std::mem::take(&mut instance.positions).iter().for_each(|(&number, at)| {
+                self.progress[number].1 = self.progress[number].1.max(offset(at))
+            });
         }
         for Start { instance, incarnation, finished, shares } in orders.starts {
-            if report.instances.iter().any(|it| it.instance == instance && it.incarnation >= incarnation) {
+            if report
+                .instances
+                .iter()
+                .any(|it| it.instance == instance && it.incarnation >= incarnation)
+            {
                 continue;
             }
             assert!(self.started.insert((instance, incarnation)), "an incarnation started twice");
-            assert!(self.stored.1.instances[instance.component][instance.index].incarnation >= incarnation, "not recorded");
-            let is_current = self.stored.1.containers[identity.container].generation == identity.generation;
-            for (share, (read, confirmed)) in shares.iter().map(|it| (offset(&it.position), self.progress[it.number])) {
+            assert!(
+                self.stored.1.instances[instance.component][instance.index].incarnation
+                    >= incarnation,
+                "not recorded"
+            );
+            let is_current =
+                self.stored.1.containers[identity.container].generation == identity.generation;
+            for (share, (read, confirmed)) in
+                shares.iter().map(|it| (offset(&it.position), self.progress[it.number]))
+            {
                 assert!(share <= read && (share >= confirmed || !is_current), "a position moved");
             }
             let shares = shares.iter().map(|it| (it.number, offset(&it.position))).collect();
             assert!(reading.insert(instance, shares).is_none(), "started while it runs");
             report.instances.retain(|it| it.instance != instance);
             let (counts, positions) = Default::default();
-            report.instances.push(InstanceReport { instance, incarnation, life: Life::Running(1), finished, counts, positions });
+            report.instances.push(InstanceReport {
+                instance,
+                incarnation,
+                life: Life::Running(1),
+                finished,
+                counts,
+                positions,
+            });
             report.instances.sort_by_key(|it| it.instance);
         }
     }
@@ -149,10 +205,17 @@ impl World {
         for (container, Request { size, host, .. }) in self.requests.clone() {
             // A request stands until it is cancelled, so there may be more grants than were wanted.
             self.serial += 1;
-            let host = host.filter(|_| !self.mishap()).unwrap_or_else(|| self.random.char('a'..'d').to_string());
+            let host = host
+                .filter(|_| !self.mishap())
+                .unwrap_or_else(|| self.random.char('a'..'d').to_string());
             let size = if self.mishap() { Resources::STREAM_MANAGER } else { size };
             self.grants.insert(self.serial.to_string(), None);
-            self.post(Message::Master(Event::Granted(Grant { id: self.serial.to_string(), container, host, size })));
+            self.post(Message::Master(Event::Granted(Grant {
+                id: self.serial.to_string(),
+                container,
+                host,
+                size,
+            })));
         }
         for grant in Vec::from_iter(self.grants.keys().cloned()) {
             match (self.mishap(), self.random.u8(..8)) {
@@ -161,17 +224,28 @@ impl World {
                 (mishap, roll) => self.work(&grant, mishap && roll == 2, mishap && roll > 5),
             }
         }
-        let commands = [Command::Pause(true), Command::Pause(false), Command::Restart(None), Command::Restart(Some(0))];
+        let commands = [
+            Command::Pause(true),
+            Command::Pause(false),
+            Command::Restart(None),
+            Command::Restart(Some(0)),
+        ];
         if let (true, Some(command)) = (self.mishap(), commands.get(self.random.usize(..12))) {
             self.post(Message::Master(Event::Command(command.clone())));
         }
-        if self.masters.last().is_none_or(|it| it.epoch < self.stored.0) || self.mishap() && self.mishap() {
+        if self.masters.last().is_none_or(|it| it.epoch < self.stored.0)
+            || self.mishap() && self.mishap()
+        {
             self.start_master(plan);
         }
     }
 
     fn work(&mut self, grant: &str, cut_off: bool, crash: bool) {
-        let Some(Some(Container { report, reading, cut_off_until, .. })) = self.grants.get_mut(grant) else { return };
+        let Some(Some(Container { report, reading, cut_off_until, .. })) =
+            self.grants.get_mut(grant)
+        else {
+            return;
+        };
         for instance in report.instances.iter_mut().filter(|it| it.life == Life::Running(1)) {
             for (&number, at) in reading.get_mut(&instance.instance).unwrap() {
                 *at += 1;
@@ -185,7 +259,8 @@ impl World {
             }
         }
         report.sequence += 1;
-        *cut_off_until = if cut_off { self.now + SECOND * self.random.u32(..12) } else { *cut_off_until };
+        *cut_off_until =
+            if cut_off { self.now + SECOND * self.random.u32(..12) } else { *cut_off_until };
         if *cut_off_until <= self.now {
             let report = report.clone();
             self.post(Message::Master(Event::Report(report)));
@@ -194,9 +269,17 @@ impl World {
 
     /// The owners of each partition, among the containers that haven't been given up.
     fn owners(&self) -> [usize; PARTITIONS] {
-        let current = self.stored.1.containers.iter().flat_map(|it| self.grants.get(&it.grant.as_ref()?.id)?.as_ref());
+        let current = self
+            .stored
+            .1
+            .containers
+            .iter()
+            .flat_map(|it| self.grants.get(&it.grant.as_ref()?.id)?.as_ref());
         let mut owners = [0; PARTITIONS];
-        current.flat_map(|it| it.reading.values()).flatten().for_each(|(&number, _)| owners[number] += 1);
+        current
+            .flat_map(|it| it.reading.values())
+            .flatten()
+            .for_each(|(&number, _)| owners[number] += 1);
         owners
     }
 
@@ -206,16 +289,32 @@ impl World {
             let end = self.now + SECOND;
             while self.now < end {
                 let next_mail = self.mail.first_key_value().map(|it| it.0.0);
-                self.now = self.masters.iter().map(Master::deadline).chain(next_mail).fold(end, Duration::min).max(self.now);
-                match self.mail.first_entry().filter(|it| it.key().0 <= self.now).map(|it| it.remove()) {
+                self.now = self
+                    .masters
+                    .iter()
+                    .map(Master::deadline)
+                    .chain(next_mail)
+                    .fold(end, Duration::min)
+                    .max(self.now);
+                match self
+                    .mail
+                    .first_entry()
+                    .filter(|it| it.key().0 <= self.now)
+                    .map(|it| it.remove())
+                {
                     Some(Message::Container(identity, orders)) => self.obey(identity, orders),
-                    Some(Message::Master(event)) => self.masters.iter_mut().for_each(|it| it.handle(event.clone(), self.now)),
+                    Some(Message::Master(event)) => {
+                        self.masters.iter_mut().for_each(|it| it.handle(event.clone(), self.now))
+                    }
                     None => {}
                 }
                 let mut masters = std::mem::take(&mut self.masters);
                 masters.retain_mut(|master| self.follow(master));
                 self.masters = masters;
-                assert!(self.owners().iter().all(|&owners| owners <= 1), "a partition has two owners");
+                assert!(
+                    self.owners().iter().all(|&owners| owners <= 1),
+                    "a partition has two owners"
+                );
             }
         }
     }
@@ -229,23 +328,36 @@ impl World {
 fn simulate(seed: u64) -> u64 {
     let mut random = fastrand::Rng::with_seed(seed);
     let containers = random.usize(1..=4);
-    let mut plan = chain(PARTITIONS as u64, random.usize(1..=3), &[(2, Grouping::Shuffle), (1, Grouping::Global)], containers);
+    let mut plan = chain(
+        PARTITIONS as u64,
+        random.usize(1..=3),
+        &[(2, Grouping::Shuffle), (1, Grouping::Global)],
+        containers,
+    );
     plan.settings.guarantee = Some(Guarantee::ALL[[0, 1, 1, 1, 2][random.usize(..5)]]);
-    (plan.settings.retries, plan.settings.heartbeat_timeout) = (if random.u8(..5) == 0 { 2 } else { 1000 }, 5 * SECOND);
+    (plan.settings.retries, plan.settings.heartbeat_timeout) =
+        (if random.u8(..5) == 0 { 2 } else { 1000 }, 5 * SECOND);
     let mut world = World { chaos: random.u8(1..30), random, ..World::default() };
     world.run(&plan, 30);
     world.chaos = 0;
     world.run(&plan, 75);
     if world.stored.1.outcome.is_none() {
         assert!(matches!(world.state(), State::Running | State::Paused), "it didn't converge");
-        assert_eq!((world.owners(), world.grants.len(), world.requests.len()), ([1; PARTITIONS], containers, 0));
+        assert_eq!(
+            (world.owners(), world.grants.len(), world.requests.len()),
+            ([1; PARTITIONS], containers, 0)
+        );
         (world.inputs_ended, world.chaos) = (true, 10);
         world.run(&plan, 3);
         world.chaos = 0;
         world.run(&plan, 45);
     }
     let may_fail = plan.settings.retries == 2 || plan.guarantee() == Guarantee::ExactlyOnce;
-    assert!(world.state() == State::Finished || world.state() == State::Failed && may_fail, "it ended as {:?}", world.state());
+    assert!(
+        world.state() == State::Finished || world.state() == State::Failed && may_fail,
+        "it ended as {:?}",
+        world.state()
+    );
     assert_eq!((world.grants.len(), world.requests.len()), (0, 0), "something leaked");
     world.random.u64(..)
 }

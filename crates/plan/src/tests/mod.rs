@@ -3,7 +3,7 @@ mod packing;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::{Strategy, *};
 
 fn component(name: &str, parallelism: usize, inputs: &[(&str, Grouping)]) -> Component {
     let kind = if inputs.is_empty() { Kind::Spout } else { Kind::Bolt };
@@ -83,8 +83,10 @@ fn acks_go_from_every_bolt_to_the_spouts_above_it() {
         component("b", 3, &[("a", Grouping::Shuffle)]),
         component("c", 4, &[("b", Grouping::Global)]),
     ]);
-    let channels = Placement::new(&plan, plan.pack(&Strategy::RoundRobin, &[]).unwrap()).channels(0);
-    let (acks, tuples): (Vec<_>, Vec<_>) = channels.into_iter().partition(|it| it.0.lane == Lane::Acks);
+    let channels =
+        Placement::new(&plan, plan.pack(&Strategy::RoundRobin, &[]).unwrap()).channels(0);
+    let (acks, tuples): (Vec<_>, Vec<_>) =
+        channels.into_iter().partition(|it| it.0.lane == Lane::Acks);
     assert_eq!(acks.iter().map(|it| it.0.to.component).collect::<Vec<_>>(), [0; 3 * 2 + 4 * 2]);
     assert_eq!(tuples.len(), 2 * 3 + 3);
 }

@@ -9,12 +9,21 @@ use crate::*;
 const GIB: u64 = 1 << 30;
 
 /// Each component's parallelism, its memory in GiB, and which component it reads from and how.
-fn plan(components: &[(usize, u64, Option<(usize, Grouping)>)], containers: Option<usize>) -> LogicalPlan {
+fn plan(
+    components: &[(usize, u64, Option<(usize, Grouping)>)],
+    containers: Option<usize>,
+) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
     plan.packing.containers = containers;
     for (at, (parallelism, memory, input)) in components.iter().cloned().enumerate() {
         let kind = if input.is_some() { Kind::Bolt } else { Kind::Spout };
-        let input = input.map(|(from, grouping)| Input { from: format!("c{from}"), stream: DEFAULT_STREAM.into(), grouping, variant: 0, place: Place::default() });
+        let input = input.map(|(from, grouping)| Input {
+            from: format!("c{from}"),
+            stream: DEFAULT_STREAM.into(),
+            grouping,
+            variant: 0,
+            place: Place::default(),
+        });
         plan.components.push(Component {
             parallelism,
             resources: Resources { memory: memory * GIB, ..Resources::default() },
@@ -28,17 +37,25 @@ fn plan(components: &[(usize, u64, Option<(usize, Grouping)>)], containers: Opti
 
 fn chain(sizes: &[(usize, u64, usize)], containers: Option<usize>) -> LogicalPlan {
     let groupings = [Grouping::Shuffle, Grouping::LocalOrShuffle, Grouping::Global];
-    let component = |(at, it): (usize, &(_, _, usize))| (it.0, it.1, at.checked_sub(1).map(|from| (from, groupings[it.2].clone())));
+    let component = |(at, it): (usize, &(_, _, usize))| {
+        (it.0, it.1, at.checked_sub(1).map(|from| (from, groupings[it.2].clone())))
+    };
     plan(&Vec::from_iter(sizes.iter().enumerate().map(component)), containers)
 }
 
 fn limit(plan: &mut LogicalPlan, memory: u64) {
-    plan.packing.container = Some(Resources { memory: memory * GIB + Resources::STREAM_MANAGER.memory, ..Resources::UNLIMITED });
+    plan.packing.container = Some(Resources {
+        memory: memory * GIB + Resources::STREAM_MANAGER.memory,
+        ..Resources::UNLIMITED
+    });
 }
 
 fn labels(plan: &LogicalPlan, strategy: Strategy) -> Vec<String> {
     let PackingPlan(containers) = plan.pack(&strategy, &[]).unwrap();
-    containers.iter().map(|it| Vec::from_iter(it.instances.iter().map(|&it| plan.label(it))).join(" ")).collect()
+    containers
+        .iter()
+        .map(|it| Vec::from_iter(it.instances.iter().map(|&it| plan.label(it))).join(" "))
+        .collect()
 }
 
 proptest! {
@@ -97,16 +114,24 @@ proptest! {
 
 #[test]
 fn round_robin_deals_in_turn() {
-    assert_eq!(labels(&chain(&[(1, 1, 0), (4, 1, 0)], Some(2)), Strategy::RoundRobin), ["c0[0] c1[1] c1[3]", "c1[0] c1[2]"]);
+    assert_eq!(
+        labels(&chain(&[(1, 1, 0), (4, 1, 0)], Some(2)), Strategy::RoundRobin),
+        ["c0[0] c1[1] c1[3]", "c1[0] c1[2]"]
+    );
 }
 
 #[test]
 fn first_fit_decreasing_fills_the_gaps_that_large_instances_leave() {
     let mut plan = chain(&[(3, 1, 0), (3, 3, 0)], None);
     limit(&mut plan, 4);
-    assert_eq!(labels(&plan, Strategy::FirstFitDecreasing), ["c0[0] c1[0]", "c0[1] c1[1]", "c0[2] c1[2]"]);
+    assert_eq!(
+        labels(&plan, Strategy::FirstFitDecreasing),
+        ["c0[0] c1[0]", "c0[1] c1[1]", "c0[2] c1[2]"]
+    );
     plan.packing.containers = Some(2);
-    assert!(plan.pack(&Strategy::FirstFitDecreasing, &[]).unwrap_err().message.contains("no room for"));
+    assert!(
+        plan.pack(&Strategy::FirstFitDecreasing, &[]).unwrap_err().message.contains("no room for")
+    );
     limit(&mut plan, 2);
     assert!(plan.problems()[0].message.contains("can't hold one instance of `c1`"));
 }
