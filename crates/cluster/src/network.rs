@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ardea_linux::process::wake_politely;
 use ardea_master::{Identity, Peer};
 use ardea_runtime::stream_manager::{Input, Network};
 use ardea_transport::{Board, Bridge, Reason, Shared};
@@ -56,6 +57,8 @@ struct Link {
 
 impl Network for Peers {
     fn start(&mut self, bridges: BTreeMap<usize, Bridge>, board: Shared<Board>) {
+        wake_politely();
+        self.runtime.spawn(async { wake_politely() });
         self.tls.buffer = (BUFFERS / bridges.len()).clamp(4 << 10, 128 << 10);
         let (own, tls, unheard) = (self.own.clone(), self.tls.clone(), bridges.len().into());
         let common = Arc::new(Common {

@@ -166,6 +166,13 @@ pub fn kill_descendants() {
     }
 }
 
+/// Has this thread, and what it starts, wait for a free core when woken and not take a busy one.
+/// A writer then fills its batch before its reader runs.
+pub fn wake_politely() {
+    // SAFETY: the parameters are valid for the call, which changes only scheduling.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+}
+
 /// Sets the name that `ps` and `top` show for this thread. They keep 15 bytes of it.
 pub fn set_name(name: &str) {
     let _ = rustix::thread::set_name(&CString::new(name).unwrap_or_default());

@@ -8,7 +8,7 @@ use ardea_master::ContainerPlan;
 use ardea_plan::Lane;
 use ardea_transport::{Arena, Bridge, Layout};
 
-/// What an instance's rings on one side may take together, while each is within the bounds below.
+/// A ring gets this, divided by the geometric mean of the number of rings at its two ends.
 const BUDGET: usize = 2 << 20;
 const MIN_RING: usize = 16 << 10;
 const MAX_RING: usize = 1 << 20;
@@ -22,7 +22,7 @@ pub fn lay_out(part: &ContainerPlan) -> io::Result<(Arena, Vec<Wire>, BTreeMap<u
         (Layout::new(bridge_board + 1), Vec::new(), BTreeMap::<_, [Vec<_>; 2]>::new());
     for &(channel, container) in &part.channels {
         let lane = usize::from(channel.lane == Lane::Acks);
-        let fan = fans[channel.from.component][lane][0].max(fans[channel.to.component][lane][1]);
+        let fan = (fans[channel.from.component][lane][0] * fans[channel.to.component][lane][1]).isqrt();
         let boards = [channel.from, channel.to]
             .map(|it| part.instances.binary_search(&it).unwrap_or(bridge_board));
         let slot = layout.ring(
