@@ -12,10 +12,14 @@ use crate::target;
 
 const SIZES: [usize; 5] = [1, 2, 25, 100, 200];
 
+/// One and two containers run the usual topology. More have one instance each of the spout, the
+/// splitter and the counter.
 fn spread(command: &mut Command, containers: usize) -> &mut Command {
     let parallelism =
-        ["words", "counts"].map(|it| format!("--parallelism={it}={}", containers.max(2)));
-    command.arg(format!("--containers={containers}")).args(parallelism)
+        ["lines", "words", "counts"].map(|it| format!("--parallelism={it}={containers}"));
+    command
+        .arg(format!("--containers={containers}"))
+        .args(parallelism.iter().filter(|_| containers > 2))
 }
 
 pub fn run(corpus: &Corpus, options: &Options, results: &mut Results) -> Result<()> {
@@ -24,9 +28,10 @@ pub fn run(corpus: &Corpus, options: &Options, results: &mut Results) -> Result<
             measure(spread(&mut Ardea.wordcount("wordcount", &corpus.path, lines), containers))?;
         corpus.check(&run, lines).map(|()| run)
     };
-    // A run of one line gives the cost of starting and ending, which the rates leave out.
+    // A run of a few lines gives the cost of starting and ending, which the rates leave out.
     let calibrate = |&containers: &usize| {
-        let (empty, trial) = (run(containers, 1)?, 4_000_000);
+        let (empty, trial) =
+            (run(containers, 1000)?, if containers > 2 { 10_000_000 } else { 40_000_000 });
         let seconds = (run(containers, trial)?.seconds - empty.seconds).max(0.1);
         Ok((
             containers,

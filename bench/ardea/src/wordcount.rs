@@ -1,5 +1,7 @@
 //! Word count with no combiner: one spout, two splitters and two counters.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -16,7 +18,7 @@ struct Config {
     lines: usize,
 }
 
-/// Goes round the corpus, a line for each call.
+/// Goes round its share of the corpus, a line for each call.
 struct Lines {
     config: Config,
     text: String,
@@ -28,10 +30,19 @@ impl Spout for Lines {
     type Out<'a> = Line<'a>;
     type Id = ();
 
-    fn open(&mut self, _: &mut Instance) -> Result<()> {
-        self.text = std::fs::read_to_string(&self.config.corpus)?;
-        let start = |line: &str| line.as_ptr().addr() - self.text.as_ptr().addr();
-        self.ranges = self.text.lines().map(|it| start(it)..start(it) + it.len()).collect();
+    fn open(&mut self, instance: &mut Instance) -> Result<()> {
+        let (mut total, lines) = (0, BufReader::new(File::open(&self.config.corpus)?).lines());
+        let is_own = |number: &usize| number % instance.parallelism() == instance.index();
+        for line in lines {
+            if is_own(&total) {
+                let start = self.text.len();
+                self.text += &line?;
+                self.ranges.push(start..self.text.len());
+            }
+            total += 1;
+        }
+        let (rounds, rest) = (self.config.lines / total, self.config.lines % total);
+        self.config.lines = rounds * self.ranges.len() + (0..rest).filter(is_own).count();
         Ok(())
     }
 

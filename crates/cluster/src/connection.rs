@@ -40,8 +40,10 @@ impl Credentials {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.distinguished_name.push(DnType::CommonName, "Ardea topology");
-        let (authority, key) =
-            (CertifiedIssuer::self_signed(authority, KeyPair::generate_for(&rcgen::PKCS_ED25519)?)?, KeyPair::generate_for(&rcgen::PKCS_ED25519)?);
+        let (authority, key) = (
+            CertifiedIssuer::self_signed(authority, KeyPair::generate_for(&rcgen::PKCS_ED25519)?)?,
+            KeyPair::generate_for(&rcgen::PKCS_ED25519)?,
+        );
         let certificate = CertificateParams::new([NAME.to_owned()])?.signed_by(&key, &authority)?;
         Ok(Self {
             authority: authority.der().to_vec(),

@@ -22,7 +22,8 @@ pub fn lay_out(part: &ContainerPlan) -> io::Result<(Arena, Vec<Wire>, BTreeMap<u
         (Layout::new(bridge_board + 1), Vec::new(), BTreeMap::<_, [Vec<_>; 2]>::new());
     for &(channel, container) in &part.channels {
         let lane = usize::from(channel.lane == Lane::Acks);
-        let fan = (fans[channel.from.component][lane][0] * fans[channel.to.component][lane][1]).isqrt();
+        let fan =
+            (fans[channel.from.component][lane][0] * fans[channel.to.component][lane][1]).isqrt();
         let boards = [channel.from, channel.to]
             .map(|it| part.instances.binary_search(&it).unwrap_or(bridge_board));
         let slot = layout.ring(
