@@ -31,7 +31,7 @@ pub fn run(corpus: &Corpus, options: &Options, results: &mut Results) -> Result<
     // A run of a few lines gives the cost of starting and ending, which the rates leave out.
     let calibrate = |&containers: &usize| {
         let (empty, trial) =
-            (run(containers, 1000)?, if containers > 2 { 10_000_000 } else { 40_000_000 });
+            (run(containers, 1000)?, if containers > 2 { 3_000_000 } else { 40_000_000 });
         let seconds = (run(containers, trial)?.seconds - empty.seconds).max(0.1);
         Ok((
             containers,

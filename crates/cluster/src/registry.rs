@@ -39,7 +39,9 @@ impl Registration {
         }
         let Head { format } = serde_json::from_slice(bytes)?;
         ensure!(format <= FORMAT, "it has format {format}, from a newer Ardea; use that");
-        Ok(serde_json::from_slice(bytes)?)
+        let entry: Self = serde_json::from_slice(bytes)?;
+        ardea_plan::check_name(&entry.run, "a run").map_err(anyhow::Error::msg)?;
+        Ok(entry)
     }
 
     /// Ends a run that has no master to do so, and fences any that it turns out to have.

@@ -98,11 +98,22 @@ fn check_prints_the_plan_and_the_guarantee() {
 
 #[test]
 fn the_examples_in_the_docs_run() {
+    let docs =
+        [include_str!("../../../../docs/yaml.md"), include_str!("../../../../docs/clusters.md")]
+            .concat();
+    let blocks = |fence| docs.split(fence).skip(1).map(|block| block.split_once("```").unwrap().0);
     let home = Home::new();
     home.write("sample.txt", "a,b\n");
-    let blocks = include_str!("../../../../docs/yaml.md").split("```yaml\n").skip(1);
-    for yaml in blocks.map(|block| block.split_once("```").unwrap().0) {
+    for yaml in blocks("```yaml\n") {
         home.write("example.yaml", yaml);
         assert_ne!(home.ardea("run example.yaml").expect(0, &[]).stdout, "");
     }
+    for line in blocks("```sh\n").flat_map(str::lines) {
+        assert_ne!(
+            home.ardea(&line.replace("ardea ", "").replace("examples/", "@")).expect(0, &[]).stdout,
+            ""
+        );
+    }
+    home.write("clusters.yaml", blocks("```text\n").next().unwrap());
+    home.ardea("list").expect(0, &[]);
 }
