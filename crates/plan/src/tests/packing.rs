@@ -8,9 +8,11 @@ use crate::*;
 
 const GIB: u64 = 1 << 30;
 
-/// Each component's parallelism, its memory in GiB, and which component it reads from and how.
+/// A component's parallelism, its memory in GiB, and which component it reads from and how.
+type Sketch = (usize, u64, Option<(usize, Grouping)>);
+
 fn plan(
-    components: &[(usize, u64, Option<(usize, Grouping)>)],
+    components: &[Sketch],
     containers: Option<usize>,
 ) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
