@@ -18,6 +18,8 @@ struct Config {
     heartbeat_timeout: u64,
     #[serde(default)]
     shared_process: bool,
+    #[serde(default)]
+    by_component: bool,
 }
 
 /// A field that is always 0, and may kill its writer halfway through a tuple.
@@ -102,6 +104,19 @@ impl Bolt for Config {
     }
 }
 
+struct ByComponent;
+
+impl ardea::Packer for ByComponent {
+    fn place(
+        &self,
+        _: &ardea::LogicalPlan,
+        instances: Vec<ardea::InstanceId>,
+        bins: &mut ardea::Bins,
+    ) {
+        instances.into_iter().for_each(|it| _ = bins.put(it.component, it));
+    }
+}
+
 fn main() -> Result<()> {
     let mut topology = Topology::new("scenario");
     topology
@@ -114,6 +129,9 @@ fn main() -> Result<()> {
     topology
         .packing(ardea::Packing { shared_process: config.shared_process, ..Default::default() });
     topology.guarantee(config.guarantee).retries(config.retries, Duration::from_secs(60));
+    if config.by_component {
+        topology.packer(ByComponent);
+    }
     let numbers = topology.source("numbers", config.clone()).parallelism(2);
     let relayed =
         topology.bolt("relay", numbers.fields(["n"]), move || config.clone()).parallelism(2);

@@ -195,3 +195,13 @@ fn completions_name_the_commands() {
     let script = Home::new().ardea("completions bash").expect(0, &[]).stdout;
     assert!(script.contains("deactivate") && !script.contains("stream-manager"));
 }
+
+#[test]
+fn a_users_own_packer_sees_the_command_lines_plan() {
+    let check =
+        |words| Home::new().ardea(&format!("check @scenarios --set by_component=true {words}"));
+    let plan: Value =
+        serde_json::from_str(&check("--containers 3 --parallelism relay=3 --json").stdout).unwrap();
+    assert_eq!(plan["containers"][1]["instances"], json!(["relay[0]", "relay[1]", "relay[2]"]));
+    check("--containers 2").expect(2, &["no room for `out[0]`"]);
+}

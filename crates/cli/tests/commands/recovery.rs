@@ -248,3 +248,28 @@ fn with_zookeeper_a_topology_outlives_its_session_an_outage_and_its_master() {
     job.flows();
     job.finish();
 }
+
+#[test]
+fn a_stalled_branch_does_not_hold_up_another_on_the_same_connection() {
+    let home = Home::new();
+    home.write("lines.txt", "a line\n".repeat(500_000));
+    let branch = |name| {
+        format!(
+            "  {name}: {{use: file.read, path: lines.txt}}\n  {name}_out: {{use: stdout, from: {name}}}\n"
+        )
+    };
+    home.write(
+        "scenario.yaml",
+        format!("containers: 2\ncomponents:\n{}{}", branch("stuck"), branch("free")),
+    );
+    home.ardea("submit scenario.yaml --deactivated").expect(0, &[]);
+    let job = Job { home: &home, options: String::new() };
+    let sink = job.status()["instances"][2].clone();
+    assert_eq!((&sink["component"], &sink["container"]), (&"stuck_out".into(), &1.into()));
+    signal(pid(&sink), Signal::STOP);
+    job.ardea("activate", "");
+    let status = job.until(|it| it["components"]["free"]["acked"] == 500_000);
+    assert!(status["components"]["stuck"]["out"].as_u64().unwrap() < 10);
+    signal(pid(&sink), Signal::CONT);
+    assert_eq!(job.until(|it| it["state"] == "finished")["components"]["stuck_out"]["in"], 500_000);
+}

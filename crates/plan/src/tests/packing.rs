@@ -11,10 +11,7 @@ const GIB: u64 = 1 << 30;
 /// A component's parallelism, its memory in GiB, and which component it reads from and how.
 type Sketch = (usize, u64, Option<(usize, Grouping)>);
 
-fn plan(
-    components: &[Sketch],
-    containers: Option<usize>,
-) -> LogicalPlan {
+fn plan(components: &[Sketch], containers: Option<usize>) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
     plan.packing.containers = containers;
     for (at, (parallelism, memory, input)) in components.iter().cloned().enumerate() {
