@@ -179,14 +179,14 @@ impl Client {
         let turn = fs::File::open(self.namespace.runs(&self.name));
         if waited < Duration::from_millis(200)
             || turn.as_ref().is_ok_and(|it| it.try_lock().is_err())
-            || local::is_alive(&self.run)
         {
             return;
         }
-        if self.revivals > 0
-            && Package::read(&self.folder()).is_ok_and(|it| local::revive(&it).is_ok())
-        {
-            self.revivals -= 1;
+        let is_alive = local::is_alive(&self.run);
+        let revived = self.revivals > 0
+            && Package::read(&self.folder()).is_ok_and(|it| local::revive(&it).is_ok());
+        self.revivals -= u32::from(revived && !is_alive);
+        if is_alive || revived {
             return;
         }
         let log =

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, SystemTime};
@@ -32,11 +33,13 @@ fn processes(run: &str) -> impl Iterator<Item = (u32, String)> {
 
 /// The same, without instances and what they started.
 fn engines(run: &str) -> impl Iterator<Item = (u32, String)> {
-    processes(run).filter(|(pid, _)| {
+    processes(run).filter(move |(pid, _)| {
         let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        arguments
-            .split(|&byte| byte == 0)
-            .any(|it| it == MASTER.as_bytes() || it == STREAM_MANAGER.as_bytes())
+        let is_start = |[role, folder]: &[&[u8]; 2]| {
+            [MASTER, STREAM_MANAGER].map(str::as_bytes).contains(role)
+                && folder.ends_with(run.as_bytes())
+        };
+        Vec::from_iter(arguments.split(|&byte| byte == 0)).array_windows().any(is_start)
     })
 }
 
@@ -73,7 +76,12 @@ fn command(
         .arg(role)
         .arg(package.folder())
         .env(MARK, format!("{}/{mark}", package.run));
-    command.current_dir(&package.working_directory).stdin(Stdio::null()).stderr(log.open()?);
+    // A release's folder may be deleted while the topology runs on from its copies.
+    let directory = Some(PathBuf::from(&package.working_directory)).filter(|it| it.is_dir());
+    command
+        .current_dir(directory.unwrap_or_else(|| package.folder()))
+        .stdin(Stdio::null())
+        .stderr(log.open()?);
     process::detach(command.stdout(if log.stdout { log.open()?.into() } else { Stdio::inherit() }));
     Ok(command)
 }

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
@@ -90,12 +91,25 @@ fn pid(id: u32) -> Option<Pid> {
     Pid::from_raw(id.try_into().ok()?)
 }
 
-/// Waits until a child has ended. It stays unreaped, so its id can't yet be given to another.
-pub fn wait_for_exit(child: u32) {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-    if let Some(child) = pid(child) {
-        let _ = retry_on_intr(|| process::waitid(WaitId::Pid(child), options));
+/// Waits until a child has ended, and returns false if it stays stopped for `patience` first. It
+/// isn't reaped, so its id can't yet be given to another.
+pub fn wait_for_exit(child: u32, patience: Duration) -> bool {
+    let is_stopped = |more| {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT | more;
+        let status = pid(child)
+            .and_then(|it| retry_on_intr(|| process::waitid(WaitId::Pid(it), options)).ok()?);
+        status.map(|it| it.stopped())
+    };
+    while is_stopped(WaitIdOptions::empty()) == Some(true) {
+        let since = Instant::now();
+        while is_stopped(WaitIdOptions::NOHANG) == Some(true) {
+            if since.elapsed() > patience {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
+    true
 }
 
 /// Kills a child of [`spawn`], and whatever it started.

@@ -157,7 +157,7 @@ impl LogicalPlan {
         if let Some(left) = self.instances().find(|it| !distinct.contains(it)) {
             let left = self.label(left);
             return Err(format!(
-                "there is no room for `{left}`; allow more containers, or larger ones"
+                "the packer found no room for `{left}`; allow more containers, or larger ones"
             ));
         }
         if placed.len() != self.instances().count() {

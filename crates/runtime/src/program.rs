@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use ardea_linux::process;
 use ardea_plan::{LogicalPlan, Overrides, Packer, PackingPlan, Place, Problem, Problems};
@@ -52,19 +53,19 @@ impl Program {
         command
     }
 
-    pub(crate) fn spawn(&self, log: &Log) -> io::Result<Process> {
+    pub(crate) fn spawn(&self, log: &Log, patience: Duration) -> io::Result<Process> {
         let mut command = self.command();
         command.stderr(log.open()?).stdout(if log.stdout {
             log.open()?.into()
         } else {
             Stdio::inherit()
         });
-        Process::watch(process::spawn(command)?)
+        Process::watch(process::spawn(command)?, patience)
     }
 
     /// Starts it as a process that runs an instance for each socket that it is sent.
-    pub(crate) fn share(&self, log: Log) -> io::Result<Process> {
-        let process = self.spawn(&log)?;
+    pub(crate) fn share(&self, log: Log, patience: Duration) -> io::Result<Process> {
+        let process = self.spawn(&log, patience)?;
         Request { values: self.values.clone(), log: Some(log), task: Task::Share }
             .send(&process.socket, process.socket.as_fd())?;
         // It must have read all of that before a socket follows.
@@ -84,7 +85,8 @@ impl Program {
         let mut command = self.command();
         // Nothing that it prints on the way is a result.
         command.stdout(io::stderr());
-        let Process { socket, death, .. } = Process::watch(process::spawn(command)?)?;
+        let Process { socket, death, .. } =
+            Process::watch(process::spawn(command)?, Duration::MAX)?;
         // A program that doesn't listen gives no reply, which is reported below.
         let _ = Request { values: self.values.clone(), log: None, task: Task::Describe(overrides) }
             .send(&socket, socket.as_fd());

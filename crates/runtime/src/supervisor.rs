@@ -8,6 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 use ardea_instance::hosting::Assignment;
 use ardea_linux::process;
@@ -45,13 +46,17 @@ pub enum News {
 }
 
 impl Process {
-    pub fn watch((mut child, socket): (Child, UnixStream)) -> io::Result<Self> {
+    /// One that is frozen for `patience` is killed.
+    pub fn watch((mut child, socket): (Child, UnixStream), patience: Duration) -> io::Result<Self> {
         let this = Self { pid: child.id(), socket: Arc::new(socket), death: Arc::default() };
         let Self { pid, socket, death } = this.clone();
         thread::Builder::new().spawn(move || {
-            process::wait_for_exit(pid);
+            let ended = process::wait_for_exit(pid, patience);
             process::kill_group(pid);
-            death.get_or_init(|| child.wait().map_or_else(|error| error.to_string(), explain));
+            let cause = child.wait().map_or_else(|error| error.to_string(), explain);
+            death.get_or_init(|| {
+                if ended { cause } else { format!("its process was frozen for {patience:?}") }
+            });
             // A descendant outside the group may still hold the other end.
             socket.shutdown(Shutdown::Both)
         })?;
@@ -79,6 +84,7 @@ impl Launcher {
         let (label, shared) =
             (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
         let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
+        let patience = assignment.plan.settings.heartbeat_timeout;
         let mut request = Request {
             values: Values::new(),
             log: None,
@@ -93,16 +99,17 @@ impl Launcher {
             Kind::Processes(program, logs, container, process) if shared => {
                 let process = match process.take().filter(|it| it.death.get().is_none()) {
                     Some(living) => process.insert(living),
-                    None => process.insert(
-                        program.share(logs.named(&format!("container-{container}.instances")))?,
-                    ),
+                    None => process.insert(program.share(
+                        logs.named(&format!("container-{container}.instances")),
+                        patience,
+                    )?),
                 };
                 let (ours, theirs) = UnixStream::pair()?;
                 process::send_file(&process.socket, theirs.as_fd())?;
                 (Arc::new(ours), Some(process.clone()))
             }
             Kind::Processes(program, logs, ..) => {
-                let process = program.spawn(request.log.insert(logs.named(&label)))?;
+                let process = program.spawn(request.log.insert(logs.named(&label)), patience)?;
                 request.values = program.values.clone();
                 (process.socket.clone(), Some(process))
             }

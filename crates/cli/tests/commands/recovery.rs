@@ -101,12 +101,15 @@ fn a_master_that_comes_back_after_its_successor_is_fenced() {
 }
 
 #[test]
-fn a_frozen_stream_manager_is_replaced() {
+fn a_frozen_stream_manager_or_instance_is_replaced() {
     let home = Home::new();
     let job = Job::submit(&home, "", &format!("--containers 3 {QUICK}"));
     signal(pid(&job.flows()["containers"][2]), Signal::STOP);
     let status = job.until(|it| it["containers"][2]["restarts"] == 1);
     assert!(status["notices"][0].as_str().unwrap().contains("silent for 3s"));
+    signal(pid(&job.flows()["instances"][1]), Signal::STOP);
+    let status = job.until(|it| it["instances"][1]["restarts"] == 1);
+    assert!(status["notices"][1].as_str().unwrap().contains("frozen for 3s"));
     job.flows();
     job.finish();
 }
@@ -123,6 +126,42 @@ fn a_host_on_which_nothing_starts_is_avoided_and_alone_fails_the_job() {
     home.ardea("submit @scenarios --cluster lab --name strict --containers 2 --set retries=1")
         .expect(1, &["container 1 on bad failed", "giving up after 2"]);
     home.ardea("submit @scenarios --cluster ruin").expect(1, &["all gone"]);
+}
+
+#[test]
+fn a_run_replaces_a_frozen_master_that_has_no_container_left() {
+    let home = Home::new();
+    let mut run = home.start(&format!("@scenarios --set count=100000 {QUICK}"));
+    let mut numbers = run.numbers(1);
+    let status = Job { home: &home, options: String::new() }.status();
+    signal(pid(&status["master"]), Signal::STOP);
+    signal(pid(&status["containers"][0]), Signal::KILL);
+    numbers.extend(run.numbers(usize::MAX));
+    run.end().expect(0, &["it ended while there was no master"]);
+    assert_covers(numbers, 100_000);
+}
+
+#[test]
+fn recovery_needs_neither_the_working_directory_nor_the_original_executable() {
+    let home = Home::new();
+    home.write("release/notes", "");
+    std::fs::copy(example("scenarios"), home.path("release/job")).unwrap();
+    // Another test's child may hold the new file open for a moment.
+    until(|| {
+        home.command("submit job --set fault=slow")
+            .current_dir(home.path("release"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
+    std::fs::remove_dir_all(home.path("release")).unwrap();
+    let job = Job { home: &home, options: String::new() };
+    let before = job.flows();
+    signal(pid(&before["master"]), Signal::KILL);
+    job.until(|it| it["master"]["pid"].is_u64() && it["master"] != before["master"]);
+    job.ardea("restart", "");
+    job.flows();
 }
 
 /// Two network namespaces with a cable between them.
