@@ -125,6 +125,7 @@ enum Command {
         #[command(flatten)]
         topology: Named,
         /// Only the container with this id
+        #[arg(value_parser = |it: &str| it.trim_start_matches("container-").parse::<usize>())]
         container: Option<usize>,
     },
     /// Stop a topology

@@ -94,8 +94,9 @@ pub fn command(topology: &Named, command: Command) -> Result<()> {
         .client()?
         .watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
     if snapshot.status.has_ended() {
+        let cause = report::error(&snapshot.status).map(|it| format!("\n{it}")).unwrap_or_default();
         bail!(
-            "`{}` has ended as {}; `ardea submit` starts it again",
+            "`{}` has ended as {}; `ardea submit` starts it again{cause}",
             topology.name,
             state(&snapshot.status)
         );
@@ -111,7 +112,12 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
             if purge {
                 Client::purge(&topology.target.namespace()?, &topology.name)?;
             }
-            killed.map_or(Ok(()), |snapshot| conclude(&topology.name, &snapshot, topology.json))
+            let status = Status { state: State::Stopped, ..Status::default() };
+            conclude(
+                &topology.name,
+                &killed.unwrap_or(Snapshot { master: None, status }),
+                topology.json,
+            )
         }
     }
 }

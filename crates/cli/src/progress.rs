@@ -26,7 +26,7 @@ impl Progress {
             _ => component.partitions.iter().map(|partition| partition.size).collect(),
         });
         let (bar, template) = match sizes.sum() {
-            Some(total) => (ProgressBar::new(total), "{bar:30} {percent}%  {msg}  {eta} left"),
+            Some(total) => (ProgressBar::new(total), "{wide_bar} {percent}%  {msg}  {eta} left"),
             None => (ProgressBar::new_spinner(), "{spinner} {msg}  {elapsed}"),
         };
         bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));

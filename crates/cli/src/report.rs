@@ -24,7 +24,7 @@ pub fn state(status: &Status) -> String {
     format!("{:?}", status.state).to_lowercase()
 }
 
-fn error(status: &Status) -> Option<&String> {
+pub fn error(status: &Status) -> Option<&String> {
     if let Some(Outcome::Failed(cause)) = &status.outcome { Some(cause) } else { None }
 }
 

@@ -69,8 +69,12 @@ impl Registry {
     }
 
     fn get(&mut self) -> Result<Option<(u64, Registration)>> {
-        let advice =
-            || format!("can't read the record of `{}`; `ardea kill --purge` deletes it", self.key);
+        let advice = || {
+            format!(
+                "can't read the record of `{}`; `ardea kill NAME --purge` on its cluster deletes it",
+                self.key
+            )
+        };
         self.state
             .get(&self.key)?
             .map(|(version, it)| Ok((version, Registration::decode(&it).with_context(advice)?)))

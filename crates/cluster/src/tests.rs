@@ -56,7 +56,12 @@ fn conform<S: StateManager>(open: impl Fn() -> S + Sync) {
 #[test]
 fn the_store_conforms() {
     let folder = tempfile::tempdir().unwrap();
-    conform(|| Folder(folder.path().join("registry")));
+    conform(|| Folder(folder.path().into()));
+    assert_eq!(
+        std::fs::read_dir(folder.path().join("ann/dev")).unwrap().count(),
+        3,
+        "no draft is left"
+    );
 }
 
 #[test]

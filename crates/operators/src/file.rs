@@ -16,6 +16,7 @@ use memchr::{memchr, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 
 use crate::listing::list;
+use crate::stamp::Stamp;
 
 const SECTION: u64 = 8 << 20;
 const BLOCK: usize = 64 << 10;
@@ -41,16 +42,26 @@ pub struct File {
 #[derive(Serialize, Deserialize)]
 pub struct Section {
     path: OsString,
+    stamp: Stamp,
     start: u64,
+    /// The last runs to the end of the file, wherever that is by then.
     size: u64,
-    /// It runs to the end of the file, wherever that is by then.
-    last: bool,
 }
 
 impl Section {
     /// The file.
     pub fn path(&self) -> &Path {
         self.path.as_ref()
+    }
+
+    /// Checks, after a read, that it was of the file that was listed.
+    fn check(&self, file: &fs::File) -> Result<()> {
+        let advice =
+            "was replaced, cut short or rewritten during the run; run again when it is still";
+        self.stamp
+            .holds_for(file)?
+            .then_some(())
+            .ok_or_else(|| Fatal::error(format!("`{}` {advice}", self.path().display())))
     }
 }
 
@@ -101,10 +112,10 @@ impl Source for File {
     type Position = Option<u64>;
 
     fn partitions(&self) -> Result<Vec<Section>> {
-        let sections = |(path, len): (PathBuf, u64)| {
-            (0..len.max(1)).step_by(self.section as usize).map(move |start| {
-                let size = self.section.min(len - start);
-                Section { path: path.clone().into(), start, size, last: start + size == len }
+        let sections = |(path, stamp): (PathBuf, Stamp)| {
+            (0..stamp.len.max(1)).step_by(self.section as usize).map(move |start| {
+                let size = self.section.min(stamp.len - start);
+                Section { path: path.clone().into(), stamp, start, size }
             })
         };
         Ok(list(self.base.as_ref(), self.path.as_ref())?.into_iter().flat_map(sections).collect())
@@ -136,10 +147,12 @@ impl File {
     ) -> Result<(&str, Next)> {
         let unreadable = || format!("can't read `{}`", section.path().display());
         let mut file = fs::File::open(&section.path).with_context(unreadable)?;
-        let end = if section.last { u64::MAX } else { section.start + section.size };
+        let end = Some(section.start + section.size)
+            .filter(|&it| it < section.stamp.len)
+            .unwrap_or(u64::MAX);
         let offset = position.map_or_else(|| first_line(&mut file, section.start, end), Ok)?;
         if position.is_none() && offset >= end {
-            return Ok(("", Next::Done));
+            return section.check(&file).map(|()| ("", Next::Done));
         }
         let mut done = self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => {
@@ -147,15 +160,19 @@ impl File {
             }
             _ => Error::new(error).context(unreadable()),
         })?;
+        section.check(&file)?;
         let last_byte = usize::try_from(end.saturating_sub(offset + 1)).unwrap_or(usize::MAX);
         if let Some(ending) = self.block.get(last_byte..).and_then(|rest| memchr(b'\n', rest)) {
             self.block.truncate(last_byte + ending + 1);
             done = true;
         }
-        let text = simdutf8::compat::from_utf8(&self.block).map_err(|error| {
+        let text = simdutf8::compat::from_utf8(&self.block).map_err(|error| error.valid_up_to());
+        // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.
+        let has_zero = offset == 0 && self.block.iter().take(4).any(|&byte| byte == 0);
+        let text = if has_zero { Err(0) } else { text }.map_err(|valid| {
             let advice = "isn't UTF-8 text; unpack the file, or convert it from its encoding, as \
                           with `iconv -f WINDOWS-1252 -t UTF-8` or `iconv -f UTF-16 -t UTF-8`";
-            bad_line(section, offset + error.valid_up_to() as u64, advice)
+            bad_line(section, offset + valid as u64, advice)
         })?;
         let text = text.strip_prefix('\u{feff}').filter(|_| offset == 0).unwrap_or(text);
         *position = Some(offset + self.block.len() as u64);
@@ -177,7 +194,8 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
         let end = endings.find(|&at| at >= start).unwrap_or(text.len());
         let line = text.get(start..end).filter(|_| start < text.len())?;
         start = end + if text.as_bytes()[end..].starts_with(b"\r\n") { 2 } else { 1 };
-        Some(line)
+        // Files that were joined keep their byte-order marks.
+        Some(line.strip_prefix('\u{feff}').unwrap_or(line))
     })
 }
 

@@ -4,6 +4,7 @@ mod count;
 mod file;
 mod listing;
 mod split;
+mod stamp;
 mod stdout;
 mod words;
 

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use glob::{MatchOptions, Pattern};
 
-/// Each file's path and size, in the order of the paths. A file that exists is never taken for a
+use crate::stamp::Stamp;
+
+/// Each file's path and stamp, in the order of the paths. A file that exists is never taken for a
 /// pattern, and neither is the `base` that a relative path starts from.
-pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, u64>> {
+pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
     let (whole, mut files) = (base.join(path), BTreeMap::new());
     let pattern = path.to_str().filter(|path| path.contains(['*', '?', '[']) && !whole.exists());
     let Some(pattern) = pattern else {
@@ -28,7 +30,7 @@ pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, u64>> {
     Ok(files)
 }
 
-fn add(path: PathBuf, files: &mut BTreeMap<PathBuf, u64>) -> Result<()> {
+fn add(path: PathBuf, files: &mut BTreeMap<PathBuf, Stamp>) -> Result<()> {
     let unreadable = || format!("can't read `{}`", path.display());
     let metadata = fs::metadata(&path).with_context(unreadable)?;
     if metadata.is_dir() {
@@ -40,8 +42,8 @@ fn add(path: PathBuf, files: &mut BTreeMap<PathBuf, u64>) -> Result<()> {
             }
         }
     } else if metadata.is_file() {
-        fs::File::open(&path).with_context(unreadable)?;
-        files.insert(path, metadata.len());
+        let stamp = fs::File::open(&path).and_then(|it| Stamp::of(&it)).with_context(unreadable)?;
+        files.insert(path, stamp);
     } else {
         bail!(
             "`{}` is a pipe or a device, which can't be reread; save it to a file",

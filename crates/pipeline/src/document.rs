@@ -160,6 +160,11 @@ impl<'a> Keys<'a> {
         }
     }
 
+    /// Each key, and where its value is.
+    pub fn places(&self) -> impl Iterator<Item = (String, Place)> {
+        self.entries.iter().map(|entry| (entry.key.to_owned(), entry.place()))
+    }
+
     pub fn get(&self, key: &str) -> Option<Value<'a>> {
         self.entries.iter().find(|entry| entry.key == key).copied()
     }

@@ -48,7 +48,13 @@ fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem
     let root = serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let place = error.location().map_or(whole, |at| document.place(at));
-        place.problem(format!("this isn't valid YAML: {message}"))
+        let line = yaml.lines().nth(place.line.saturating_sub(1) as usize).unwrap_or_default();
+        let hint = if line.contains("${") {
+            "; inside `{…}` or `[…]`, put quotes around a variable"
+        } else {
+            ""
+        };
+        place.problem(format!("this isn't valid YAML: {message}{hint}"))
     })?;
     Ok((yaml, root))
 }
@@ -65,7 +71,9 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
     plan.packing = packing(&top);
     if let Some(config) = top.get("config").and_then(Value::map) {
         configure(&config, &mut plan.settings);
+        plan.places.extend(config.places());
     }
+    plan.places.extend(top.places());
     let components = top.require("components")?;
     let entries = components.entries()?;
     if entries.len() > MAX_COMPONENTS {

@@ -1,5 +1,6 @@
 //! The logical plan: the graph as its author wrote it, in whichever language.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ pub struct LogicalPlan {
     pub name: String,
     /// Where it was defined.
     pub place: Place,
+    /// Where some of its settings were, by their names.
+    pub places: BTreeMap<String, Place>,
     /// What holds for all of its components.
     pub settings: Settings,
     /// How its instances go into containers.
@@ -278,6 +281,7 @@ impl LogicalPlan {
         Self {
             name: name.to_owned(),
             place,
+            places: BTreeMap::new(),
             settings: Settings::default(),
             packing: Packing::default(),
             components: Vec::new(),

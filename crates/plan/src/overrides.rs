@@ -20,6 +20,17 @@ impl Overrides {
     pub fn apply(&self, plan: &mut LogicalPlan) -> Vec<Problem> {
         plan.name = self.name.clone().unwrap_or_else(|| plan.name.clone());
         plan.packing.containers = self.containers.or(plan.packing.containers);
+        let given = [
+            ("name", self.name.is_some()),
+            ("containers", self.containers.is_some()),
+            ("parallelism", !self.parallelism.is_empty()),
+        ];
+        plan.places.extend(
+            given
+                .iter()
+                .filter(|it| it.1)
+                .map(|it| (it.0.to_owned(), Place::named(format!("--{}", it.0)))),
+        );
         let mut problems = Vec::new();
         for (name, instances) in &self.parallelism {
             match plan.find(name) {

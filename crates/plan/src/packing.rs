@@ -127,7 +127,7 @@ impl LogicalPlan {
         let mut containers = bins.bins;
         while containers.pop_if(|it| it.instances.is_empty()).is_some() {}
         containers.iter_mut().for_each(|it| it.instances.sort_unstable());
-        self.check_packing(&containers).map_err(|message| self.place.problem(message))?;
+        self.check_packing(&containers).map_err(|message| self.problem("containers", message))?;
         if self.packing.equal_sizes {
             let largest = containers
                 .iter()

@@ -92,6 +92,9 @@ pub fn suggest(unknown: &str, known: impl IntoIterator<Item = impl AsRef<str>>) 
         Some(name) if distance(&name) <= unknown.len().div_ceil(3) => {
             format!("did you mean `{name}`?")
         }
+        Some(_) if known.len() > 20 => {
+            format!("there are {}, such as `{}`", known.len(), known[..5].join("`, `"))
+        }
         Some(_) => format!("choose from `{}`", known.join("`, `")),
     }
 }

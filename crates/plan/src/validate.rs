@@ -27,8 +27,7 @@ pub fn check_name(name: &str, what: &str) -> Result<(), String> {
 impl LogicalPlan {
     /// Every mistake in the plan. Only a plan with none may run.
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems: Vec<_> =
-            self.own_mistakes().into_iter().map(|it| self.place.problem(it)).collect();
+        let mut problems = self.own_problems();
         if self.components.len() > MAX_COMPONENTS {
             problems.push(self.place.problem(format!("the limit is {MAX_COMPONENTS} components")));
             return problems;
@@ -45,33 +44,47 @@ impl LogicalPlan {
         problems
     }
 
-    fn own_mistakes(&self) -> Vec<String> {
-        let mut mistakes = Vec::from_iter(check_name(&self.name, "a topology").err());
+    /// A mistake in a setting.
+    pub(crate) fn problem(&self, setting: &str, message: impl Into<String>) -> Problem {
+        self.places.get(setting).unwrap_or(&self.place).problem(message)
+    }
+
+    fn own_problems(&self) -> Vec<Problem> {
+        let mut mistakes = Vec::from_iter(
+            check_name(&self.name, "a topology").err().map(|it| self.problem("name", it)),
+        );
         if self.components.is_empty() {
-            mistakes.push("the topology has no components; add a source".to_owned());
+            mistakes.push(self.place.problem("the topology has no components; add a source"));
         }
         if self.settings.max_pending == 0 {
-            mistakes.push("`max_pending` is 0; it must be at least 1".to_owned());
+            mistakes.push(self.problem("max_pending", "`max_pending` is 0; it must be at least 1"));
         }
         if self.settings.message_timeout == Some(Duration::ZERO) {
-            mistakes.push("`message_timeout` is 0; leave it out to have no timeout".to_owned());
+            mistakes.push(self.problem(
+                "message_timeout",
+                "`message_timeout` is 0; leave it out to have no timeout",
+            ));
         }
         if self.settings.heartbeat_timeout < Duration::from_secs(1) {
-            mistakes.push("`heartbeat_timeout` must be at least 1s".to_owned());
+            mistakes
+                .push(self.problem("heartbeat_timeout", "`heartbeat_timeout` must be at least 1s"));
         }
         let sizes = self.components.iter().map(|component| component.parallelism.max(1));
         let instances = sizes.fold(0, usize::saturating_add);
         if instances > MAX_INSTANCES {
-            mistakes.push(format!(
-                "the topology has {instances} instances and the limit is {MAX_INSTANCES}; \
+            mistakes.push(self.problem(
+                "parallelism",
+                format!(
+                    "the topology has {instances} instances and the limit is {MAX_INSTANCES}; \
                  lower a parallelism"
+                ),
             ));
         }
         if let Some(containers) = self.packing.containers.filter(|it| !(1..=instances).contains(it))
         {
-            mistakes.push(format!(
+            mistakes.push(self.problem("containers", format!(
                 "{instances} instances can't fill {containers} containers; ask for 1 to {instances}"
-            ));
+            )));
         }
         mistakes
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ardea_master::{
-    Action, Command, Event, Identity, Master, Orders, Record, Report, Request, Status,
+    Action, Command, Event, Identity, Master, Orders, Record, Report, Request, State, Status,
 };
 
 /// The least time between two statuses of the same state.
@@ -55,12 +55,15 @@ pub fn drive(
     inputs: &Receiver<Input>,
     mut save: impl FnMut(&Record, Status) -> Result<()>,
 ) -> Result<Status> {
+    let mut save_all =
+        |master: &Master| save(master.record(), master.status()).map(|()| master.state());
     let mut replies = HashMap::<Identity, Box<dyn Fn(Orders) + Send>>::new();
     let (mut watchers, mut told, mut tell_at) = (Vec::<Watcher>::new(), None, None);
+    let mut saved = State::Starting;
     loop {
         while let Some(action) = master.poll_action(clock()) {
             match action {
-                Action::Save => save(master.record(), master.status())?,
+                Action::Save => saved = save_all(&master)?,
                 Action::Request(request) => scheduler.request(request),
                 Action::Cancel(container) => scheduler.cancel(container),
                 Action::Launch(grant, identity) => {
@@ -75,6 +78,9 @@ pub fn drive(
                     replies.get(&identity).into_iter().for_each(|send| send(orders.clone()))
                 }
             }
+        }
+        if saved != master.state() {
+            saved = save_all(&master)?;
         }
         if !watchers.is_empty()
             && (told != Some(master.state()) || tell_at.is_some_and(|it| it <= clock()))

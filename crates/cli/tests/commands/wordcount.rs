@@ -86,6 +86,29 @@ fn text_in_another_encoding_fails_with_its_line_and_prints_no_count() {
         .ardea("run @wordcount.yaml --set INPUT=old.txt")
         .expect(1, &["old.txt:2", "UTF-8", "iconv"]);
     assert_eq!(ended.stdout, "");
+    home.write("wide.txt", b"a\0 \0b\0");
+    home.ardea("run @wordcount.yaml --set INPUT=wide.txt").expect(1, &["wide.txt:1", "UTF-16"]);
+}
+
+#[test]
+fn an_input_may_grow_during_a_run_but_not_change() {
+    for (text, is_same) in
+        [("a b\n\u{feff}c\n", true), ("", false), ("a c\n", false), ("x y z\n", false)]
+    {
+        let home = Home::new();
+        home.write("in.txt", "a b\n");
+        let file = std::fs::File::open(home.path("in.txt")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        home.ardea("submit @wordcount.yaml --set INPUT=in.txt --deactivated").expect(0, &[]);
+        home.write("in.txt", text);
+        home.ardea("activate wordcount");
+        let rows = home.ardea("logs wordcount out -f").stdout;
+        assert_eq!(rows.contains(r#"{"word":"c","count":1}"#), is_same);
+        assert_eq!(
+            home.ardea("status wordcount").stdout.contains("rewritten during the run"),
+            !is_same
+        );
+    }
 }
 
 #[test]

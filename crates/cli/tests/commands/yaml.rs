@@ -18,6 +18,7 @@ components:
   ping: {use: split, from: pong, field: line}
   pong: {use: split, from: ping, field: line}
   out: {use: stdot, from: counts}
+config: {max_pending: 0}
 ",
     );
     let expected = [
@@ -28,6 +29,7 @@ components:
         ("bad.yaml:5:34", "`words`"),
         ("bad.yaml:7:28", "cycle"),
         ("bad.yaml:8:14", "`stdout`"),
+        ("bad.yaml:9:23", "at least 1"),
     ];
     for command in ["check", "run -v"] {
         let report = home.ardea(&format!("{command} bad.yaml")).expect(2, &[]).stderr;

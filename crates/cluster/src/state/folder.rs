@@ -94,8 +94,9 @@ impl StateManager for Folder {
     }
 
     fn delete(&mut self, key: &str) -> Result<()> {
-        let discard =
-            |folder: &Path| fs::rename(folder, tempfile::tempdir_in(folder.join(".."))?.path());
+        let discard = |folder: &Path| {
+            fs::rename(folder, tempfile::tempdir_in(folder.with_file_name(""))?.path())
+        };
         self.attempt(key, |folder| absent_as_default(discard(folder)))
     }
 
