@@ -136,8 +136,8 @@ fn wordcount(
     };
     // A short run finds how many lines keep each program busy for long enough.
     let calibrate = |program: &Program| {
-        let lines = if matches!(program.1, Flink | Storm) { 2_000_000 } else { 40_000_000 };
-        Ok((lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.2)
+        let lines = if matches!(program.1, Flink | Storm) { 6_000_000 } else { 40_000_000 };
+        Ok((lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.25)
             as usize)
     };
     let lengths = programs.iter().map(calibrate).collect::<Result<Vec<_>>>()?;
