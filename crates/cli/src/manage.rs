@@ -90,10 +90,11 @@ pub fn command(topology: &Named, command: Command) -> Result<()> {
         }
         (_, state) => state != State::Starting,
     };
-    let snapshot = topology
-        .client()?
-        .watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
-    if snapshot.status.has_ended() {
+    let mut client = topology.client()?;
+    let had_ended = client.status()?.status.has_ended();
+    let snapshot =
+        client.watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
+    if had_ended || snapshot.status.has_ended() && snapshot.status.state != State::Finished {
         let cause = report::error(&snapshot.status).map(|it| format!("\n{it}")).unwrap_or_default();
         bail!(
             "`{}` has ended as {}; `ardea submit` starts it again{cause}",
@@ -138,8 +139,8 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
             }
             (false, Some(_)) => [line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
         };
-        let written =
-            logs.read(|name| wanted.as_ref().is_none_or(|it| it.contains(name)), is_last, write);
+        let is_wanted = |name: &str| wanted.as_ref().is_none_or(|it| it.contains(name));
+        let written = logs.read(is_wanted, status.has_ended(), write);
         match written.and_then(|()| stdout.flush()) {
             Ok(()) if !is_last => std::thread::sleep(Duration::from_millis(200)),
             written => return quietly(written),

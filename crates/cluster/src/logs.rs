@@ -40,13 +40,12 @@ impl Logs {
             }
         }
         found.sort_by(|one, other| (&one.0, &one.1).cmp(&(&other.0, &other.1)));
-        let mut opened = std::mem::take(&mut self.parts);
+        // A listing can miss a part as it is renamed, so each is kept until it is deleted.
+        self.parts.retain(|_, file| file.metadata().is_ok_and(|it| it.nlink() > 0));
         for (name, _, file) in found {
             let (inode, line) =
                 (file.metadata()?.ino(), self.unfinished.entry(name.clone()).or_default());
-            let mut reader = BufReader::new(
-                &*self.parts.entry(inode).or_insert(opened.remove(&inode).unwrap_or(file)),
-            );
+            let mut reader = BufReader::new(&*self.parts.entry(inode).or_insert(file));
             while reader.read_until(b'\n', line)? > 0 {
                 if line.pop_if(|byte| *byte == b'\n').is_some() {
                     visit(&name, line)?;

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,9 +37,16 @@ impl Log {
         older.chain([newest.to_owned()]).collect()
     }
 
-    /// Opens it for appending.
+    /// Opens it for appending, and ends any line that a killed writer left.
     pub fn open(&self) -> io::Result<File> {
-        File::options().append(true).create(true).open(&self.path)
+        let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
+        let mut last = *b"\n";
+        file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+        if last != *b"\n" {
+            // A full disk mustn't keep the process from starting.
+            let _ = file.write_all(b"\n");
+        }
+        Ok(file)
     }
 
     /// Rotates it from now on, as this process's own.
