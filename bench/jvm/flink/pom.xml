@@ -28,5 +28,10 @@
       <artifactId>flink-streaming-java</artifactId>
       <version>2.3.0</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-statebackend-rocksdb</artifactId>
+      <version>2.3.0</version>
+    </dependency>
   </dependencies>
 </project>

@@ -1,5 +1,6 @@
 package ardea.bench;
 
+import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.flink.api.common.functions.OpenContext;
@@ -12,18 +13,28 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.source.legacy.RichParallelSourceFunction;
 import org.apache.flink.util.Collector;
 
-/** Word count on a Flink mini cluster. */
+/** Flink's side of the benchmarks, and its word count on a mini cluster. */
 public final class FlinkPeer {
-  private static final String USAGE = "wordcount CORPUS LINES [warmup=LINES] [FLINK_OPTION=VALUE]";
+  static final String USAGE =
+      """
+      wordcount CORPUS LINES [warmup=LINES] [FLINK_OPTION=VALUE]
+             nexmark q0|q1|q2|q3|q5|q7|q8|q11 EVENTS [warmup=EVENTS] [FLINK_OPTION=VALUE]
+             recovery STATE_MEGABYTES [FLINK_OPTION=VALUE]\
+      """;
 
   private static volatile WordCount pass;
 
-  /** Runs the job twice, and reports the second pass. */
+  /** Runs a workload, and prints its report. */
   public static void main(String[] args) throws Exception {
-    Arguments arguments = Arguments.parse(args, USAGE, "wordcount");
-    final long[] passes = {
-      Long.parseLong(arguments.take("warmup", "2000000")), Long.parseLong(arguments.second())
-    };
+    switch (args.length == 0 ? "" : args[0]) {
+      case "nexmark" -> Nexmark.run(Arguments.parse(args, USAGE, "nexmark"));
+      case "recovery" -> Recovery.run(Arguments.parse(args, 1, USAGE, "recovery"));
+      default -> countWords(Arguments.parse(args, USAGE, "wordcount"));
+    }
+  }
+
+  /** The settings that all workloads start from. */
+  static Configuration configuration() {
     Configuration config = new Configuration();
     config.setString("pipeline.object-reuse", "true");
     config.setString("state.backend.type", "hashmap");
@@ -31,6 +42,24 @@ public final class FlinkPeer {
       config.setString(server + ".bind-host", "127.0.0.1");
     }
     config.setString("rest.bind-address", "127.0.0.1");
+    return config;
+  }
+
+  /** Those settings, with no Kryo and with exactly-once checkpoints to a folder every second. */
+  static Configuration checkpointed(Path folder) {
+    Configuration config = configuration();
+    config.setString("pipeline.generic-types", "false");
+    config.setString("execution.checkpointing.interval", "1s");
+    config.setString("execution.checkpointing.dir", folder.toUri().toString());
+    return config;
+  }
+
+  /** Runs the job twice, and reports the second pass. */
+  private static void countWords(Arguments arguments) throws Exception {
+    final long[] passes = {
+      Long.parseLong(arguments.take("warmup", "2000000")), Long.parseLong(arguments.second())
+    };
+    Configuration config = configuration();
     arguments.settings().forEach(config::setString);
 
     String[] corpus = WordCount.load(arguments.first());
