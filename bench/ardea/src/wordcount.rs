@@ -134,24 +134,35 @@ impl Bolt for CountInMap {
 }
 
 /// What every engine reports, so that their answers can be compared.
-#[derive(Clone, Default, Tuple)]
+#[derive(Clone, Default, Tuple, serde::Serialize, serde::Deserialize)]
 struct Digest {
     distinct: u64,
     words: u64,
     checksum: u64,
 }
 
+impl Digest {
+    fn add(&mut self, word: &str, count: u64) {
+        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let hash = word.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
+        self.merge(Self { distinct: 1, words: count, checksum: hash.wrapping_mul(count) });
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.distinct += other.distinct;
+        self.words += other.words;
+        self.checksum = self.checksum.wrapping_add(other.checksum);
+    }
+}
+
+/// The totals all come after the last tuple and before the next checkpoint, so it needs no state.
 impl Bolt for Digest {
     type In<'a> = Total<'a>;
     type Out<'a> = Self;
     type State = ();
 
     fn execute(&mut self, total: Total, _: &mut (), _: &mut Context<Self>) -> Result<()> {
-        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let hash = total.word.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
-        self.distinct += 1;
-        self.words += total.count;
-        self.checksum = self.checksum.wrapping_add(hash.wrapping_mul(total.count));
+        self.add(total.word, total.count);
         Ok(())
     }
 

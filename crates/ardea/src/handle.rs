@@ -1,20 +1,21 @@
 //! Wiring: a component's output, and the ways in which another can read it.
 
-use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ardea_instance::hosting::Chooser;
+use ardea_instance::hosting::{BuildChooser, Chooser};
 use ardea_instance::{Feeds, Grouping, Variant};
-use ardea_plan::{self as plan, DEFAULT_STREAM, LogicalPlan, Place};
+use ardea_plan::{self as plan, DEFAULT_STREAM, EventTime, Place};
 
-pub(crate) type BuildChooser = Arc<dyn Fn() -> Chooser + Send + Sync>;
+use crate::graph::Graph;
+
+/// Inputs, each with its custom grouping if it has one.
+pub(crate) type Wires = Vec<(plan::Input, Option<BuildChooser>)>;
 
 /// A component that emits `T`.
 pub struct Handle<T> {
-    pub(crate) plan: Rc<RefCell<LogicalPlan>>,
+    pub(crate) graph: Graph,
     pub(crate) component: usize,
     /// One of its streams, or else all of them.
     pub(crate) stream: Option<&'static str>,
@@ -24,33 +25,59 @@ pub struct Handle<T> {
 impl<T> Handle<T> {
     /// Sets the number of its instances. It has one by default.
     pub fn parallelism(self, instances: usize) -> Self {
-        self.plan.borrow_mut().components[self.component].parallelism = instances;
+        self.graph.component(self.component).parallelism = instances;
         self
     }
 
     /// Says what each of its instances needs.
     pub fn resources(self, resources: plan::Resources) -> Self {
-        self.plan.borrow_mut().components[self.component].resources = resources;
+        self.graph.component(self.component).resources = resources;
         self
     }
 
     /// Says how much it emits, compared with the others, for [`Strategy::Traffic`](crate::Strategy).
     /// The default is 1.
     pub fn traffic(self, weight: u64) -> Self {
-        self.plan.borrow_mut().components[self.component].traffic = weight;
+        self.graph.component(self.component).traffic = weight;
         self
     }
 
     /// Has a bolt's [`tick`](crate::Bolt::tick) called this often.
     pub fn tick(self, period: Duration) -> Self {
-        self.plan.borrow_mut().components[self.component].tick = Some(period);
+        self.graph.component(self.component).tick = Some(period);
+        self
+    }
+
+    /// Gives a source's tuples event time.
+    pub fn time(self, time: EventTime) -> Self {
+        self.graph.component(self.component).time = Some(time);
+        self
+    }
+
+    /// Has a source read at most this many records a second, in all.
+    pub fn rate(self, records: f64) -> Self {
+        self.graph.component(self.component).rate = Some(records);
+        self
+    }
+
+    /// Has a bolt forget a state that has had no tuple for this long: in event time if its input has
+    /// that, and otherwise by the clock.
+    pub fn expire_after(self, idle: Duration) -> Self {
+        self.graph.component(self.component).expiry = Some(idle);
+        self
+    }
+
+    /// Has a tuple that makes this component fail become a dead letter, where it would otherwise
+    /// fail the job.
+    pub fn set_aside_on_error(self) -> Self {
+        self.graph.component(self.component).sets_aside = true;
         self
     }
 
     /// One stream of a component that emits an enum.
     pub fn stream<U>(&self, variant: Variant<T, U>) -> Handle<U> {
-        let (plan, component) = (self.plan.clone(), self.component);
-        Handle { plan, component, stream: Some(variant.name), tuple: PhantomData }
+        let (graph, component) = (self.graph.clone(), self.component);
+        Handle { graph, component, stream: Some(variant.name), tuple: PhantomData }
     }
 
     /// Each of the reader's instances in turn.
@@ -106,7 +133,7 @@ impl<T> Handle<T> {
 
     #[track_caller]
     fn input(&self, grouping: plan::Grouping, chooser: Option<BuildChooser>) -> Input<T> {
-        let (component, place) = (&self.plan.borrow().components[self.component], Place::caller());
+        let (component, place) = (self.graph.component(self.component), Place::caller());
         let streams = match self.stream {
             None if !component.streams.is_empty() => {
                 component.streams.iter().map(|stream| stream.name.as_str()).collect()
@@ -124,14 +151,14 @@ impl<T> Handle<T> {
 
 impl<T> Clone for Handle<T> {
     fn clone(&self) -> Self {
-        Self { plan: self.plan.clone(), ..*self }
+        Self { graph: self.graph.clone(), ..*self }
     }
 }
 
 /// A stream of `T` with its grouping, ready to be given to a bolt or a sink.
 #[must_use = "give it to `Topology::bolt` or `Topology::sink`"]
 pub struct Input<T> {
-    pub(crate) parts: Vec<(plan::Input, Option<BuildChooser>)>,
+    pub(crate) parts: Wires,
     tuple: PhantomData<T>,
 }
 

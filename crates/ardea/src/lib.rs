@@ -7,19 +7,25 @@
 #![doc = include_str!("../../../docs/rust.md")]
 
 mod config;
+mod graph;
 mod handle;
+pub mod stream;
 pub mod testing;
 mod topology;
 
 pub use ardea_derive::Tuple;
 pub use ardea_instance::{
-    Bolt, Context, Emitter, Error, Failure, Fatal, Feeds, Grouping, Instance, Next, Record, Result,
-    Serde, Sink, Source, SourceContext, Spout, SpoutContext, Ticket, Tuple, Variant, Waker,
-    encoding,
+    BadRecord, Batch, Bolt, Context, Emitter, Error, Failure, Fatal, Feeds, Grouping, Instance,
+    Next, Record, Result, Serde, Sink, SinkContext, Source, SourceContext, Spout, SpoutContext,
+    Ticket, Timer, Timestamp, Tuple, Variant, Waker, encoding,
 };
-pub use ardea_operators::{File, Line, Stdout, words};
+pub use ardea_operators::{File, Line, Parts, Span, Stdout, Window, words};
 pub use ardea_plan::{
-    Bins, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy,
+    Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy,
+    TimeSource, TimeUnit,
 };
+/// Text that keeps up to 24 bytes in place, so that a short key or word needs no allocation.
+pub use compact_str::CompactString as Text;
 pub use handle::{Handle, Input, Inputs};
+pub use stream::Stream;
 pub use topology::Topology;

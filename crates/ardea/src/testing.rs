@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ardea_instance::encoding::Emit;
+use ardea_instance::{Batch, Next, Record, Sink, SinkContext, Source, SourceContext};
 pub use ardea_instance::{BoltOutput, BoltTest};
-use ardea_instance::{Instance, Next, Record, Sink, Source, SourceContext};
 use ardea_runtime::Stopper;
 pub use ardea_runtime::Summary;
 pub use ardea_transport::Counts;
 pub use serde_json::{Value, json};
 
-use crate::{Inputs, Topology};
+use crate::{Inputs, Stream, Topology};
 
 /// How long [`Capture::wait_for`] waits.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -40,6 +40,10 @@ impl<T: Emit + Clone + Send + Sync + 'static> Source for Values<T> {
         Ok(vec![()])
     }
 
+    fn size(&self, (): &()) -> Option<u64> {
+        Some(self.0.len() as u64)
+    }
+
     fn read(&mut self, (): &(), at: &mut usize, context: &mut SourceContext<Self>) -> Result<Next> {
         let Some(tuple) = self.0.get(*at) else { return Ok(Next::Done) };
         *at += 1;
@@ -47,7 +51,7 @@ impl<T: Emit + Clone + Send + Sync + 'static> Source for Values<T> {
     }
 }
 
-/// A sink that keeps its tuples as JSON, for a test in the same process.
+/// A sink that keeps its tuples as JSON once they are committed, for a test in the same process.
 #[derive(Clone, Default)]
 pub struct Capture(Arc<(Mutex<Vec<Value>>, Condvar)>);
 
@@ -79,15 +83,28 @@ impl Capture {
 impl Sink for Capture {
     type In<'a> = Record<'a>;
 
-    fn write(&mut self, record: Record, _: &mut Instance) -> Result<()> {
-        let row = serde_json::to_value(record)?;
-        self.0.0.lock().expect("no panic under this lock").push(row);
-        Ok(())
+    fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
+        ardea_operators::stage_json(record, context)
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn publish(&mut self, batch: Batch) -> Result<()> {
+        let rows = serde_json::Deserializer::from_slice(batch.bytes)
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?;
+        self.0.0.lock().expect("no panic under this lock").extend(rows);
         self.0.1.notify_all();
         Ok(())
+    }
+}
+
+impl<T: serde::Serialize + 'static> Stream<T> {
+    /// For tests: ends in a sink that keeps what it gets.
+    #[track_caller]
+    pub fn capture(self, name: &str) -> Capture {
+        let capture = Capture::default();
+        let sink = capture.clone();
+        self.sink(name, move || sink.clone());
+        capture
     }
 }
 
@@ -103,7 +120,7 @@ impl Running {
         self.master.take().expect("taken only here").join().expect("a master that doesn't panic")
     }
 
-    /// Stops the job without finishing it, and returns the counts or an earlier failure.
+    /// Stops the job at a checkpoint, without finishing it, and returns the counts or an earlier failure.
     pub fn stop(self) -> Result<Summary> {
         self.stopper.stop();
         self.wait()

@@ -1,38 +1,23 @@
 //! Builds a topology, and runs it.
 
-use std::cell::RefCell;
-use std::marker::PhantomData;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ardea_instance::encoding::Emit;
-use ardea_instance::hosting::{self, Wiring};
-use ardea_instance::{Bolt, Sink, Source, Spout};
-use ardea_plan::{
-    Component, Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Partition, Place, Problem,
-    Problems,
-};
-use ardea_runtime::{Description, Host, Parent, Threads};
+use ardea_instance::{Bolt, Sink, Source, Spout, hosting};
+use ardea_plan::{Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Place, Problems};
+use ardea_runtime::{Description, Parent, Threads};
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
-use crate::handle::{BuildChooser, Handle, Input, Inputs};
-
-type ListPartitions = Box<dyn Fn() -> Result<Vec<Partition>>>;
+use crate::graph::Graph;
+use crate::handle::{Handle, Inputs};
 
 /// A graph of components, and the program's way into Ardea.
 ///
 /// Under `ardea run`, the program is started once to learn the graph and once more for each
 /// instance. So `main` should build the same graph each time, and do little else.
 pub struct Topology {
-    plan: Rc<RefCell<LogicalPlan>>,
-    /// For each component.
-    hosts: Vec<Host>,
-    sources: Vec<(usize, ListPartitions)>,
-    /// By reader and input.
-    choosers: Vec<((usize, usize), BuildChooser)>,
+    pub(crate) graph: Graph,
     config: Config,
     packer: Option<Box<dyn Packer>>,
     parent: Option<Parent>,
@@ -44,57 +29,65 @@ impl Topology {
     pub fn new(name: &str) -> Self {
         let (parent, mut config) = (Parent::find(), Config::default());
         config.given = parent.as_ref().map(|parent| parent.values().clone()).unwrap_or_default();
-        let plan = Rc::new(RefCell::new(LogicalPlan::new(name, Place::caller())));
         Self {
-            plan,
-            hosts: Vec::new(),
-            sources: Vec::new(),
-            choosers: Vec::new(),
+            graph: Graph::new(LogicalPlan::new(name, Place::caller())),
             config,
             packer: None,
             parent,
         }
     }
 
-    /// Chooses the guarantee. Without this it is exactly-once if a bolt has state, and otherwise
-    /// at-least-once.
+    /// Chooses the guarantee. The default is exactly-once.
     pub fn guarantee(&mut self, guarantee: Guarantee) -> &mut Self {
-        self.plan.borrow_mut().settings.guarantee = Some(guarantee);
+        self.graph.parts().plan.settings.guarantee = guarantee;
+        self
+    }
+
+    /// Exactly-once: takes a checkpoint this often, which is also how long output waits. The default
+    /// is a second.
+    pub fn checkpoint_interval(&mut self, interval: Duration) -> &mut Self {
+        self.graph.parts().plan.settings.checkpoint_interval = interval;
+        self
+    }
+
+    /// Exactly-once: gives up a checkpoint that takes longer than this, for the next. The default is
+    /// a minute.
+    pub fn checkpoint_timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.graph.parts().plan.settings.checkpoint_timeout = timeout;
         self
     }
 
     /// At-least-once: a spout's instance isn't called while it has this many tuples pending. Back
     /// pressure needs no such cap, so the default is a million.
     pub fn max_pending(&mut self, tuples: usize) -> &mut Self {
-        self.plan.borrow_mut().settings.max_pending = tuples;
+        self.graph.parts().plan.settings.max_pending = tuples;
         self
     }
 
     /// At-least-once: fails a tuple whose tree takes longer than this. Lost instances and dropped
     /// tickets fail their tuples at once, so by default there is no timeout.
     pub fn message_timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.plan.borrow_mut().settings.message_timeout = Some(timeout);
+        self.graph.parts().plan.settings.message_timeout = Some(timeout);
         self
     }
 
     /// Restarts an instance or a container this many times in a row, where failures less than `window` apart are
     /// in a row. The default is 8, within 5 minutes.
     pub fn retries(&mut self, count: u32, window: Duration) -> &mut Self {
-        let mut plan = self.plan.borrow_mut();
-        (plan.settings.retries, plan.settings.retry_window) = (count, window);
-        drop(plan);
+        self.graph.parts().plan.settings.retries = count;
+        self.graph.parts().plan.settings.retry_window = window;
         self
     }
 
     /// Replaces a container or a master that is silent for this long. The default is 30 seconds.
     pub fn heartbeat_timeout(&mut self, timeout: Duration) -> &mut Self {
-        self.plan.borrow_mut().settings.heartbeat_timeout = timeout;
+        self.graph.parts().plan.settings.heartbeat_timeout = timeout;
         self
     }
 
     /// Says how instances go into containers. As threads, they are all in one.
     pub fn packing(&mut self, packing: Packing) -> &mut Self {
-        self.plan.borrow_mut().packing = packing;
+        self.graph.parts().plan.packing = packing;
         self
     }
 
@@ -127,10 +120,7 @@ impl Topology {
     /// Adds a source.
     #[track_caller]
     pub fn source<S: Source>(&mut self, name: &str, source: S) -> Handle<S::Out<'static>> {
-        let listed = source.clone();
-        let list = move || hosting::describe_partitions(&listed, listed.partitions()?);
-        self.sources.push((self.hosts.len(), Box::new(list)));
-        self.add(name, Kind::Source, move |wiring| hosting::run_source(source.clone(), wiring))
+        self.graph.source(name, source, None)
     }
 
     /// Adds a spout. Each instance calls `build` in its own process.
@@ -140,7 +130,8 @@ impl Topology {
         name: &str,
         build: impl Fn() -> S + Send + Sync + 'static,
     ) -> Handle<S::Out<'static>> {
-        self.add(name, Kind::Spout, move |wiring| hosting::run_spout(&build, wiring))
+        self.graph
+            .add(name, Kind::Spout, Vec::new(), move |wiring| hosting::run_spout(&build, wiring))
     }
 
     /// Adds a bolt. Each instance calls `build` in its own process.
@@ -151,9 +142,7 @@ impl Topology {
         inputs: impl Inputs<B::In<'static>>,
         build: impl Fn() -> B + Send + Sync + 'static,
     ) -> Handle<B::Out<'static>> {
-        let bolt = self.add(name, Kind::Bolt, move |wiring| hosting::run_bolt(&build, wiring));
-        self.connect(bolt.component, inputs.merge(), hosting::has_state::<B>());
-        bolt
+        self.graph.bolt(name, inputs.merge().parts, build)
     }
 
     /// Adds a sink. Each instance calls `build` in its own process.
@@ -164,33 +153,7 @@ impl Topology {
         inputs: impl Inputs<S::In<'static>>,
         build: impl Fn() -> S + Send + Sync + 'static,
     ) -> Handle<()> {
-        let sink = self.add(name, Kind::Sink, move |wiring| hosting::run_sink(&build, wiring));
-        self.connect(sink.component, inputs.merge(), false);
-        sink
-    }
-
-    #[track_caller]
-    fn add<T: Emit>(
-        &mut self,
-        name: &str,
-        kind: Kind,
-        host: impl Fn(Wiring) -> Result<()> + Send + Sync + 'static,
-    ) -> Handle<T> {
-        let component =
-            Component { streams: T::streams(), ..Component::new(name, kind, Place::caller()) };
-        self.plan.borrow_mut().components.push(component);
-        self.hosts.push(Arc::new(host));
-        let component = self.hosts.len() - 1;
-        Handle { plan: self.plan.clone(), component, stream: None, tuple: PhantomData }
-    }
-
-    fn connect<T>(&mut self, reader: usize, inputs: Input<T>, stateful: bool) {
-        let component = &mut self.plan.borrow_mut().components[reader];
-        component.stateful = stateful;
-        for (position, (input, chooser)) in inputs.parts.into_iter().enumerate() {
-            component.inputs.push(input);
-            self.choosers.extend(chooser.map(|chooser| ((reader, position), chooser)));
-        }
+        self.graph.sink(name, inputs.merge().parts, build)
     }
 
     /// Runs the topology until its inputs end.
@@ -201,56 +164,21 @@ impl Topology {
         match self.parent.take() {
             Some(parent) => match parent.overrides() {
                 Some(overrides) => {
-                    let description =
-                        Description::new(self.complete_plan(), overrides, self.packer.as_deref());
+                    let description = self.describe(overrides);
                     parent.describe(description)
                 }
-                None => parent.serve(&self.host()),
+                None => parent.serve(&self.graph.host()),
             },
             None => self.threads()?.run().map(drop),
         }
     }
 
     pub(crate) fn threads(self) -> Result<Threads> {
-        let description =
-            Description::new(self.complete_plan(), &Overrides::default(), self.packer.as_deref())?;
-        Threads::new(description.plan, self.host())
+        Threads::new(self.describe(&Overrides::default())?.plan, self.graph.host())
     }
 
-    /// The plan with its partitions, and the mistakes that it can't show itself.
-    fn complete_plan(&self) -> (LogicalPlan, Vec<Problem>) {
-        let (mut plan, mut problems) =
-            (self.plan.borrow().clone(), Vec::from_iter(self.config.unused()));
-        for (source, list) in &self.sources {
-            let source = &mut plan.components[*source];
-            match list() {
-                Ok(partitions) => source.partitions = partitions,
-                Err(error) => problems.push(source.place.problem(format!("{error:#}"))),
-            }
-        }
-        (plan, problems)
-    }
-
-    fn host(self) -> Host {
-        let (own, hosts, choosers) = (self.plan.borrow().clone(), self.hosts, self.choosers);
-        Arc::new(move |mut wiring| {
-            let (plan, at) = (&wiring.assignment.plan, wiring.assignment.instance.component);
-            let graph = |plan: &LogicalPlan| {
-                Vec::from_iter(
-                    plan.components.iter().map(|it| (it.name.clone(), it.streams.clone())),
-                )
-            };
-            if graph(plan) != graph(&own) {
-                let message = "the program built another graph this time; it must not vary, or be \
-                               replaced while it runs";
-                return Err(crate::Fatal::error(message));
-            }
-            let read_here = |(reader, input): (usize, usize)| {
-                own.components[reader].inputs[input].from == own.components[at].name
-            };
-            let choosers = choosers.iter().filter(|(input, _)| read_here(*input));
-            wiring.choosers = choosers.map(|(input, build)| (*input, build())).collect();
-            hosts[at](wiring)
-        })
+    fn describe(&self, overrides: &Overrides) -> Result<Description, Problems> {
+        self.graph.parts().problems.extend(self.config.unused());
+        Description::new(self.graph.complete_plan(), overrides, self.packer.as_deref())
     }
 }

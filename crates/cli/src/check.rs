@@ -48,7 +48,9 @@ fn describe(Description { plan, packing }: &Description) -> String {
     let promise = match plan.guarantee() {
         Guarantee::AtMostOnce => "a lost instance restarts, and the tuples that it held are gone",
         Guarantee::AtLeastOnce => "a lost instance restarts, and tuples may then be repeated",
-        Guarantee::ExactlyOnce => "a lost instance fails the job, so no result is ever wrong",
+        Guarantee::ExactlyOnce => {
+            "a failure goes back to a checkpoint, and each record counts once"
+        }
     };
     let (components, guarantee) =
         (table(&heading, plan.components.iter().map(row)), plan.guarantee().name());
@@ -66,16 +68,14 @@ fn labels(plan: &LogicalPlan, container: &Container) -> Vec<String> {
 
 /// What weakens the guarantee from end to end.
 fn caveats(plan: &LogicalPlan) -> Vec<String> {
-    let caveat = |Component { name, kind, .. }: &Component| match (plan.guarantee(), kind) {
+    let caveat = |Component { name, kind, caveat, .. }: &Component| match (plan.guarantee(), kind) {
         (Guarantee::AtLeastOnce, Kind::Spout) => {
             Some(format!("`{name}` is a plain spout, and must itself send failed tuples again"))
         }
         (Guarantee::ExactlyOnce, Kind::Spout) => Some(format!(
-            "`{name}` is a plain spout, and hears its acks before its tuples are processed"
+            "`{name}` is a plain spout, which can't rewind, and must itself send failed tuples again"
         )),
-        (Guarantee::ExactlyOnce, Kind::Sink) => Some(format!(
-            "`{name}` writes at once, so a job that fails leaves a part of its output"
-        )),
+        (Guarantee::ExactlyOnce, _) => caveat.as_ref().map(|it| format!("`{name}` {it}")),
         _ => None,
     };
     plan.components.iter().filter_map(caveat).collect()

@@ -5,6 +5,7 @@ mod manage;
 mod progress;
 mod report;
 mod run;
+mod stored;
 mod topology;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ardea_cluster::Namespace;
+use ardea_cluster::{Choice, Namespace};
 use ardea_master::{Command as Order, Identity};
 use ardea_plan::Problems;
 use ardea_runtime::{Host, Parent};
@@ -47,6 +48,27 @@ impl Target {
 }
 
 #[derive(Args)]
+#[group(multiple = false)]
+struct Start {
+    /// Go on with an interrupted job, even though its definition or its input has changed
+    #[arg(long)]
+    resume: bool,
+    /// Discard the state of an interrupted job, and start again
+    #[arg(long)]
+    fresh: bool,
+}
+
+impl Start {
+    fn choice(&self) -> Choice {
+        match (self.resume, self.fresh) {
+            (true, _) => Choice::Resume,
+            (_, true) => Choice::Fresh,
+            _ => Choice::Unchanged,
+        }
+    }
+}
+
+#[derive(Args)]
 struct Named {
     /// The topology's name
     name: String,
@@ -65,6 +87,8 @@ enum Command {
         topology: Topology,
         #[command(flatten)]
         target: Target,
+        #[command(flatten)]
+        start: Start,
         /// Print the plan, and start nothing
         #[arg(long)]
         dry_run: bool,
@@ -86,6 +110,8 @@ enum Command {
         topology: Topology,
         #[command(flatten)]
         target: Target,
+        #[command(flatten)]
+        start: Start,
         /// Print the plan, and start nothing
         #[arg(long)]
         dry_run: bool,
@@ -116,6 +142,20 @@ enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Print the records that a topology has set aside, as JSON lines
+    DeadLetters {
+        #[command(flatten)]
+        topology: Named,
+        /// Only those of this component
+        component: Option<String>,
+    },
+    /// Print a component's state at the last checkpoint, as JSON lines
+    State {
+        #[command(flatten)]
+        topology: Named,
+        /// The component
+        component: String,
+    },
     /// Let a topology's spouts emit again
     Activate(Named),
     /// Pause a topology's spouts
@@ -128,11 +168,11 @@ enum Command {
         #[arg(value_parser = |it: &str| it.trim_start_matches("container-").parse::<usize>())]
         container: Option<usize>,
     },
-    /// Stop a topology
+    /// Stop a topology at a checkpoint, and keep its state
     Kill {
         #[command(flatten)]
         topology: Named,
-        /// Also delete its record and its logs
+        /// Also delete its state, its record and its logs
         #[arg(long)]
         purge: bool,
     },
@@ -178,22 +218,26 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { topology, target, dry_run: false, verbose } => {
-            return run::run(&topology, &target.namespace()?, verbose);
+        Command::Run { topology, target, start, dry_run: false, verbose } => {
+            return run::run(&topology, &target.namespace()?, start.choice(), verbose);
         }
         Command::Run { topology, .. } => return check::check(&topology, false),
         Command::Check { topology, json }
         | Command::Submit { topology, dry_run: true, json, .. } => {
             return check::check(&topology, json);
         }
-        Command::Submit { topology, target, deactivated, json, .. } => {
-            manage::submit(&topology, &target.namespace()?, deactivated, json)
+        Command::Submit { topology, target, start, deactivated, json, .. } => {
+            manage::submit(&topology, &target.namespace()?, start.choice(), deactivated, json)
         }
         Command::List { target, json } => manage::list(&target.namespace()?, json),
         Command::Status(topology) => manage::status(&topology),
         Command::Logs { topology, component, follow } => {
             manage::logs(&topology, component.as_deref(), follow)
         }
+        Command::DeadLetters { topology, component } => {
+            stored::dead_letters(&topology, component.as_deref())
+        }
+        Command::State { topology, component } => stored::state(&topology, &component),
         Command::Activate(topology) => manage::command(&topology, Order::Pause(false)),
         Command::Deactivate(topology) => manage::command(&topology, Order::Pause(true)),
         Command::Restart { topology, container } => {

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ardea_cluster::{Client, Manner, Namespace, Snapshot};
+use ardea_cluster::{Choice, Client, Manner, Namespace, Snapshot};
 use ardea_master::{Command, Outcome, State, Status};
 use ardea_plan::{Place, Problems, suggest};
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::{Named, print, quietly, say};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 impl Named {
-    fn client(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<Client> {
         Client::find(&self.target.namespace()?, &self.name)
     }
 }
@@ -35,14 +35,16 @@ fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
 pub fn submit(
     topology: &Topology,
     namespace: &Namespace,
+    choice: Choice,
     deactivated: bool,
     json: bool,
 ) -> Result<()> {
     let ((description, program), mut notices) = (topology.load()?, Notices::default());
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
-    let (mut client, _) = ardea_cluster::submit(namespace, &description, program, manner)?;
+    let mut client =
+        crate::topology::start(namespace, &description, program, (manner, choice))?.client;
     let snapshot = client.watch(None, PATIENCE, |status| {
-        notices.fresh(status).for_each(|it| say(it));
+        notices.fresh(status).for_each(|it| say(&it));
         status.state != State::Starting && status.outcome.is_none()
     })?;
     if let Some(Outcome::Failed(cause)) = &snapshot.status.outcome {

@@ -8,16 +8,26 @@ use serde_json::{Map, Value, json};
 /// How many of the latest notices a status shows.
 const SHOWN: usize = 5;
 
-/// The number of the last notice that has been shown.
+/// The number of the last notice that has been shown, and what was blocked then.
 #[derive(Default)]
-pub struct Notices(u64);
+pub struct Notices(u64, Vec<String>);
 
 impl Notices {
-    pub fn fresh<'a>(&mut self, status: &'a Status) -> impl Iterator<Item = &'a String> + use<'a> {
-        let shown = self.0;
-        self.0 = status.notices.last().map_or(shown, |it| it.0);
-        status.notices.iter().filter(move |it| it.0 > shown).map(|it| &it.1)
+    pub fn fresh(&mut self, status: &Status) -> impl Iterator<Item = String> + use<> {
+        let notices = status.notices.iter().filter(|it| it.0 > self.0).map(|it| it.1.clone());
+        let mut fresh = Vec::from_iter(notices);
+        // A cause's words may differ from one try to the next.
+        if self.1.is_empty() != status.blocked.is_empty() && status.outcome.is_none() {
+            fresh
+                .push(status.blocked.first().map_or("checkpoints go on again".to_owned(), blocked));
+        }
+        *self = Self(status.notices.last().map_or(self.0, |it| it.0), status.blocked.clone());
+        fresh.into_iter()
     }
+}
+
+fn blocked(cause: &String) -> String {
+    format!("checkpoints and output wait: {cause}")
 }
 
 pub fn state(status: &Status) -> String {
@@ -30,7 +40,7 @@ pub fn error(status: &Status) -> Option<&String> {
 
 pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
     let components = status.components.iter().map(|(name, it)| {
-        let counts = json!({"in": it.received, "out": it.emitted, "acked": it.acked, "failed": it.failed, "late": 0, "bad": 0, "metrics": it.metrics});
+        let counts = json!({"in": it.received, "out": it.emitted, "acked": it.acked, "failed": it.failed, "late": it.late, "bad": it.bad, "metrics": it.metrics});
         (name.clone(), counts)
     });
     json!({
@@ -42,6 +52,8 @@ pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
         "containers": status.containers,
         "instances": status.instances,
         "components": Map::from_iter(components),
+        "checkpoints": status.checkpoints,
+        "blocked": status.blocked,
         "notices": Vec::from_iter(status.notices.iter().map(|it| &it.1)),
     })
 }
@@ -79,23 +91,32 @@ pub fn describe(name: &str, Snapshot { master, status }: &Snapshot) -> String {
         .skip(status.notices.len().saturating_sub(SHOWN))
         .map(|it| it.1.clone());
     Vec::from_iter(
-        parts.into_iter().chain(notices).chain(error(status).map(|it| format!("error: {it}"))),
+        parts
+            .into_iter()
+            .chain(notices)
+            .chain(status.blocked.iter().map(blocked))
+            .chain(error(status).map(|it| format!("error: {it}"))),
     )
     .join("\n\n")
 }
 
 /// Each component's counts.
 pub fn counts(Status { components, .. }: &Status) -> String {
-    let has_metrics = components.iter().any(|(_, counts)| !counts.metrics.is_empty());
-    let heading =
-        ["component", "in", "out", "acked", "failed", if has_metrics { "metrics" } else { "" }];
+    let numbers =
+        |it: &ardea_master::Counts| [it.received, it.emitted, it.late, it.bad, it.acked, it.failed];
+    // After the first two, a column is shown only if it has anything.
+    let shown = Vec::from_iter(
+        (0..6).filter(|&at| at < 2 || components.iter().any(|it| numbers(&it.1)[at] > 0)),
+    );
+    let metrics = if components.iter().any(|it| !it.1.metrics.is_empty()) { "metrics" } else { "" };
+    let names = shown.iter().map(|&at| ["in", "out", "late", "bad", "acked", "failed"][at]);
     let rows = components.iter().map(|(name, it)| {
-        let counts =
-            [it.received, it.emitted, it.acked, it.failed].map(|it| HumanCount(it).to_string());
-        let metrics = it.metrics.iter().map(|(name, value)| format!("{name}={value}"));
-        [std::slice::from_ref(name), &counts[..], &[Vec::from_iter(metrics).join(" ")]].concat()
+        let counts = shown.iter().map(|&at| HumanCount(numbers(it)[at]).to_string());
+        let metrics =
+            Vec::from_iter(it.metrics.iter().map(|(name, value)| format!("{name}={value}")));
+        [name.clone()].into_iter().chain(counts).chain([metrics.join(" ")]).collect()
     });
-    table(&heading, rows)
+    table(&Vec::from_iter(["component"].into_iter().chain(names).chain([metrics])), rows)
 }
 
 /// Indented rows under a heading, with columns of numbers aligned to the right.

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use ardea_cluster::{Logs, Manner, Namespace};
+use ardea_cluster::{Choice, Logs, Manner, Namespace, Started};
 use ardea_linux::process;
 use ardea_master::{Outcome, Status};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -20,12 +20,17 @@ use crate::topology::Topology;
 
 const INTERRUPTED: u8 = 130;
 
-pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<ExitCode> {
+pub fn run(
+    topology: &Topology,
+    namespace: &Namespace,
+    choice: Choice,
+    verbose: bool,
+) -> Result<ExitCode> {
     let ((description, program), started) = (topology.load()?, Instant::now());
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
-    let (mut client, leash) =
-        ardea_cluster::submit(namespace, &description, program, Manner::Foreground)?;
+    let Started { mut client, leash, .. } =
+        crate::topology::start(namespace, &description, program, (Manner::Foreground, choice))?;
     thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();
@@ -37,7 +42,7 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
     let (progress, logs) = (Progress::new(&description.plan), client.logs());
     let (mut notices, mut pids) = (Notices::default(), HashSet::new());
     let mut show = |status: &Status| {
-        notices.fresh(status).for_each(|it| progress.say(it));
+        notices.fresh(status).for_each(|it| progress.say(&it));
         let containers =
             status.containers.iter().map(|it| (format!("container {}", it.id), it.pid));
         let instances =
@@ -78,6 +83,15 @@ pub fn run(topology: &Topology, namespace: &Namespace, verbose: bool) -> Result<
         started.elapsed().as_secs_f64(),
         counts(&status)
     ));
+    let aside: u64 = status.components.iter().map(|it| it.1.late + it.1.bad).sum();
+    if aside > 0 && description.plan.is_checkpointed() {
+        let records =
+            if aside == 1 { "1 record was".to_owned() } else { format!("{aside} records were") };
+        say(&format!(
+            "{records} set aside; `ardea dead-letters {}` shows which and why",
+            description.plan.name
+        ));
+    }
     exit
 }
 

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use ardea_cluster::{Choice, Manner, Namespace, Started};
 use ardea_plan::{Overrides, Place, Problems};
 use ardea_runtime::{Description, Program, Values};
 
@@ -77,4 +78,22 @@ impl Topology {
         };
         Ok((program.describe(overrides)?, program))
     }
+}
+
+/// Starts a topology that has been loaded, and says if that resumes a job.
+pub fn start(
+    namespace: &Namespace,
+    description: &Description,
+    program: Program,
+    how: (Manner, Choice),
+) -> anyhow::Result<Started> {
+    let check = |job: &str| Problems::check(ardea_pipeline::check_outputs(&description.plan, job));
+    let started = ardea_cluster::submit(namespace, description, program, how, &check)?;
+    if started.resumes {
+        crate::say(&format!(
+            "{} was interrupted, and resumes where it was; `--fresh` would start it again",
+            description.plan.name
+        ));
+    }
+    Ok(started)
 }

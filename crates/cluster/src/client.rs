@@ -72,7 +72,7 @@ impl Client {
             local::kill(&run.file_name().to_string_lossy(), |_| true);
         }
         let _ = fs::remove_dir_all(namespace.runs(name));
-        Ok(())
+        crate::Checkpoints::open(namespace, name)?.remove()
     }
 
     fn folder(&self) -> PathBuf {

@@ -18,6 +18,10 @@ pub struct Cluster {
     scheduler: Scheduler,
     /// Where packages and logs go, and by default the state manager.
     pub store: PathBuf,
+    /// A folder, or `s3://BUCKET/PATH`.
+    pub checkpoints: PathBuf,
+    /// Settings for that bucket, over those of the environment.
+    pub s3: BTreeMap<String, String>,
     zookeeper: Option<String>,
     /// The master runs on the first.
     pub hosts: Vec<Host>,
@@ -56,6 +60,8 @@ impl Default for Cluster {
         Self {
             scheduler: Scheduler::Local,
             store: PathBuf::new(),
+            checkpoints: PathBuf::new(),
+            s3: BTreeMap::new(),
             zookeeper: None,
             hosts: vec![Host::default()],
             log_size: ByteSize::mib(64),
@@ -104,6 +110,16 @@ impl Namespace {
             home.join("stores").join(name)
         } else {
             home.join(&cluster.store)
+        };
+        cluster.checkpoints = match cluster.checkpoints.to_string_lossy().split_once("://") {
+            None if cluster.checkpoints.as_os_str().is_empty() => cluster.store.join("checkpoints"),
+            None => home.join(&cluster.checkpoints),
+            Some(("s3", _)) => cluster.checkpoints.clone(),
+            Some(_) => {
+                return Err(file.problem(format!(
+                    "`checkpoints` of `{name}` must be a folder or `s3://BUCKET/PATH`"
+                )));
+            }
         };
         Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster })
     }

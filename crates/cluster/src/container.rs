@@ -19,7 +19,7 @@ use crate::master::Call;
 use crate::network::Peers;
 use crate::package::Package;
 use crate::registry::Registry;
-use crate::{local, log};
+use crate::{Checkpoints, local, log};
 
 /// Runs a container of the run in this folder, until it is given up or the run ends.
 pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> Result<()> {
@@ -54,7 +54,14 @@ pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> 
     };
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     thread::spawn(move || follower.follow(master));
-    let launcher = Launcher::processes(package.program.clone(), package.logs(), identity.container);
+    let mut store = Checkpoints::open(&package.namespace, &package.name)?;
+    store.cache = package.file("checkpoints").join(host.to_string());
+    let launcher = Launcher::processes(
+        package.program.clone(),
+        package.logs(),
+        identity.container,
+        Arc::new(store),
+    );
     let served =
         stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &|it| {
             drop(reports.send(Some(it)))

@@ -1,7 +1,9 @@
 //! Topologies across containers: where they are registered, how their processes are started, and
 //! the connections between those.
 
+mod checkpoints;
 mod client;
+mod commit;
 mod config;
 mod connection;
 pub mod container;
@@ -11,13 +13,16 @@ pub mod master;
 mod network;
 mod package;
 mod registry;
+mod resume;
 pub mod state;
 mod submit;
 
+pub use checkpoints::Checkpoints;
 pub use client::{Client, Snapshot};
 pub use config::Namespace;
 pub use logs::Logs;
-pub use submit::{Manner, submit};
+pub use resume::Choice;
+pub use submit::{Manner, Started, submit};
 
 /// Writes a line to this process's log.
 fn log(line: impl std::fmt::Display) {

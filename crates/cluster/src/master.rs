@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ardea_linux::process;
-use ardea_master::{Command, Event, Master, Orders, Outcome, Status};
+use ardea_master::{Command, Event, Manifest, Master, Orders, Outcome, Status};
 use ardea_runtime::{Description, Input, Scheduler, clock, drive};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::connection::{self, Connection, Tls, converse, receive};
 use crate::local::{self, Local};
-use crate::log;
 use crate::package::{LEASH, PACKAGE, PLAN, Package, read_json};
 use crate::registry::{MasterAddress, Registration, Registry};
+use crate::{Checkpoints, commit, log};
 
 /// What a connection to the master is for.
 #[derive(Serialize, Deserialize)]
@@ -56,28 +56,70 @@ pub fn main(folder: &Path) -> Result<()> {
         runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone())))
     });
 
+    let store = Checkpoints::open(&package.namespace, &package.name)?;
+    let (claimed, manifest) = claim_manifest(&store, &mut registry, &package, epoch)?;
+    let ((manifests, queue), events) = (mpsc::channel(), sender.clone());
+    let committer = thread::spawn(move || commit::serve(&store, claimed, queue, &events));
     let mut scheduler = Local::new(package.clone(), address, sender);
-    let master = Master::new((plan, packing), (epoch, record), scheduler.grants(), clock());
+    let master =
+        Master::new((plan, packing), (epoch, record, manifest), scheduler.grants(), clock());
     let mut logged = status.notices.last().map_or(0, |it| it.0);
-    drive(master, &mut scheduler, &inputs, |record, status| {
-        status.notices.iter().filter(|it| it.0 > logged).for_each(|it| log(&it.1));
-        logged = status.notices.last().map_or(0, |it| it.0);
-        if let (true, Some(outcome)) = (status.has_ended(), &status.outcome) {
-            log(if let Outcome::Failed(cause) = outcome {
-                format!("failed: {cause}")
-            } else {
-                format!("{:?}", status.state).to_lowercase()
-            });
-            local::kill(&package.run, |_| true);
-        }
-        let save = |it: &mut Registration| {
-            (it.record, it.status, it.master) =
-                (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
-            it.epoch == epoch
-        };
-        persist(&mut registry, &package, save).map(drop).context("this master has been replaced")
-    })?;
+    drive(
+        master,
+        &mut scheduler,
+        &inputs,
+        move |it| drop(manifests.send(it)),
+        |record, status| {
+            status.notices.iter().filter(|it| it.0 > logged).for_each(|it| log(&it.1));
+            logged = status.notices.last().map_or(0, |it| it.0);
+            if let (true, Some(outcome)) = (status.has_ended(), &status.outcome) {
+                log(if let Outcome::Failed(cause) = outcome {
+                    format!("failed: {cause}")
+                } else {
+                    format!("{:?}", status.state).to_lowercase()
+                });
+                local::kill(&package.run, |_| true);
+            }
+            let save = |it: &mut Registration| {
+                (it.record, it.status, it.master) =
+                    (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
+                it.epoch == epoch
+            };
+            persist(&mut registry, &package, save)
+                .map(drop)
+                .context("this master has been replaced")
+        },
+    )?;
+    drop(inputs);
+    let _ = committer.join();
     Ok(fs::remove_dir_all(folder.join(PACKAGE))?)
+}
+
+/// Claims the next manifest, however long the store is away. One that is unreadable ends the run.
+fn claim_manifest(
+    store: &Checkpoints,
+    registry: &mut Registry,
+    package: &Package,
+    epoch: u64,
+) -> Result<(u64, Manifest)> {
+    loop {
+        let is_current =
+            || Ok(registry.read()?.is_some_and(|it| it.run == package.run && it.epoch == epoch));
+        match commit::claim(store, is_current) {
+            Ok(None) => anyhow::bail!("this master has been replaced"),
+            Ok(Some(Ok(claimed))) => return Ok(claimed),
+            Ok(Some(Err(error))) => {
+                let fail = |it: &mut Registration| {
+                    it.end(Outcome::Failed(format!("{error:#}")));
+                    true
+                };
+                persist(registry, package, fail);
+                return Err(error);
+            }
+            Err(error) => log(format!("{error:#}")),
+        }
+        thread::sleep(Duration::from_secs(1));
+    }
 }
 
 /// Changes the run's entry, however long the state manager is away. Tuples flow on meanwhile.
@@ -101,8 +143,8 @@ fn heel(package: &Package, master: mpsc::Sender<Input>) -> Result<()> {
     thread::spawn(move || {
         let _ = leash.lock_shared();
         let _ = master.send(Input::Event(Event::Command(Command::End(Outcome::Stopped))));
-        // Only a state manager that is away can hold the end up for this long.
-        thread::sleep(Duration::from_secs(15));
+        // Only a store or a state manager that is away can hold the end up for this long.
+        thread::sleep(Duration::from_secs(25));
         local::kill(&run, |_| true);
         std::process::exit(1);
     });

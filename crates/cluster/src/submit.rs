@@ -1,4 +1,4 @@
-//! Starts a run: its package, then its entry in the state manager, then its master.
+//! Starts a run: its manifest, its package, then its entry in the state manager, then its master.
 //!
 //! Cut off at any step, it leaves only what the next submit of that name takes over.
 
@@ -14,10 +14,10 @@ use ardea_runtime::{Description, Program, clock, link};
 use crate::connection::Credentials;
 use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS};
 use crate::registry::{FORMAT, Registration, Registry};
-use crate::{Client, Namespace, local};
+use crate::{Checkpoints, Choice, Client, Namespace, local, resume};
 
 /// How long a run that is ending may keep its name.
-const ENDING: Duration = Duration::from_secs(20);
+const ENDING: Duration = Duration::from_secs(30);
 /// A run with this file has its results in its logs, so the next run leaves them.
 const KEPT: &str = "submitted";
 
@@ -32,13 +32,24 @@ pub enum Manner {
     Deactivated,
 }
 
-/// Starts a topology. It returns a client, and the leash of one in the foreground.
+/// A run that has been started.
+pub struct Started {
+    /// Watches it.
+    pub client: Client,
+    /// One in the foreground ends when this is dropped.
+    pub leash: Option<File>,
+    /// It goes on with an interrupted job.
+    pub resumes: bool,
+}
+
+/// Starts a topology, unless `check` finds fault with the name of its job.
 pub fn submit(
     namespace: &Namespace,
     description: &Description,
     program: Program,
-    manner: Manner,
-) -> Result<(Client, Option<File>)> {
+    (manner, choice): (Manner, Choice),
+    check: &dyn Fn(&str) -> Result<(), Problems>,
+) -> Result<Started> {
     let (name, runs) = (&description.plan.name, namespace.runs(&description.plan.name));
     let mut registry = Registry::open(namespace, name)?;
     registry.read()?;
@@ -64,10 +75,14 @@ pub fn submit(
         run: package.run.clone(),
         ..Registration::default()
     };
+    let store = Checkpoints::open(namespace, name)?;
+    let resumes =
+        resume::begin(&store, (&package.run, earlier.as_ref()), &description.plan, choice, check)?;
     entry.record.paused = manner == Manner::Deactivated;
     let registered = stage(&mut package, description).with_context(unwritable).and_then(|leash| {
-        let is_free =
-            |old: &Option<Registration>| old.as_ref().map(|it| &it.run) == earlier.as_ref();
+        let is_free = |old: &Option<Registration>| {
+            old.as_ref().map(|it| &it.run) == earlier.as_ref().map(|it| &it.run)
+        };
         registry
             .update(|old| is_free(&old).then(|| entry.clone()))?
             .ok_or_else(|| in_use(namespace, name))?;
@@ -83,7 +98,7 @@ pub fn submit(
             fs::remove_dir_all(if other.join(KEPT).exists() { other.join(PACKAGE) } else { other });
     }
     local::revive(&package).context("can't start the master")?;
-    Ok((Client::of_run(package, registry), leash))
+    Ok(Started { client: Client::of_run(package, registry), leash, resumes })
 }
 
 fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
@@ -93,21 +108,23 @@ fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
     Problems::from(Place::named(namespace.to_string()).problem(message)).into()
 }
 
-/// Waits for the name's last run, if it is ending, and returns its id.
+/// Waits for the name's last run, if it is ending, and returns its entry.
 fn wait_for_end(
     registry: &mut Registry,
     namespace: &Namespace,
     name: &str,
-) -> Result<Option<String>> {
+) -> Result<Option<Registration>> {
     let deadline = Instant::now() + ENDING;
-    while let Some(Registration { run, status, .. }) = registry.read()? {
-        if status.has_ended() || !local::is_alive(&run) {
-            local::kill(&run, |_| true);
-            return Ok(Some(run));
+    while let Some(entry) = registry.read()? {
+        let Registration { run, status, record, .. } = &entry;
+        if status.has_ended() || !local::is_alive(run) {
+            local::kill(run, |_| true);
+            return Ok(Some(entry));
         }
-        let leash = File::open(namespace.runs(name).join(&run).join(PACKAGE).join(LEASH));
-        let is_ending =
-            status.outcome.is_some() || leash.is_ok_and(|it| it.try_lock_shared().is_ok());
+        let leash = File::open(namespace.runs(name).join(run).join(PACKAGE).join(LEASH));
+        let is_ending = status.outcome.is_some()
+            || record.stopping
+            || leash.is_ok_and(|it| it.try_lock_shared().is_ok());
         if !is_ending || Instant::now() > deadline {
             return Err(in_use(namespace, name));
         }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context as _, Result};
+use ardea_state::{Alarm, Timers};
 use ardea_transport::Decoder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,12 +14,12 @@ use crate::outbox::Outbox;
 use crate::ticket::Mailbox;
 use crate::tuple::Emit;
 use crate::value::Key;
-use crate::{Emitter, Fatal, Instance, Ticket, Tuple};
+use crate::{Emitter, Fatal, Instance, Output, Ticket, Timestamp, Tuple};
 
 /// A component that processes tuples.
 ///
 /// All calls come on one thread. An error or a panic ends the instance; the topology's guarantee
-/// says what follows. A restarted instance is built anew, so keep what matters in
+/// says what follows. A bolt is built anew at each restart or rewind, so keep what matters in
 /// [`State`](Self::State), and only caches and connections in the bolt's own fields.
 pub trait Bolt: Sized {
     /// What it takes: a struct, an enum for several kinds of input, or a [`Record`](crate::Record).
@@ -47,10 +48,48 @@ pub trait Bolt: Sized {
         Ok(())
     }
 
+    /// Called for a timer that [`Context::set_timer`] has set for this state's key.
+    fn timer(
+        &mut self,
+        _timer: Timer,
+        _state: &mut Self::State,
+        _context: &mut Context<Self>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called before the watermark moves on to `until`, and with [`Timestamp::MAX`] before each
+    /// checkpoint and at the end. A bolt that gathers tuples in its own fields must emit here all
+    /// that is earlier than `until`.
+    fn flush(&mut self, _until: Timestamp, _context: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether [`changed`](Self::changed) is to be called.
+    fn wants_changes(&self) -> bool {
+        false
+    }
+
+    /// Called before each checkpoint, for each state that a call has had since the last.
+    fn changed(&mut self, _state: &Self::State, _context: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// Called when every input has ended, once for each state. A job that is stopped doesn't finish.
     fn finish(&mut self, _state: &mut Self::State, _context: &mut Context<Self>) -> Result<()> {
         Ok(())
     }
+}
+
+/// A time at which a key wants a call. Timers are part of the state.
+///
+/// When the inputs end, those that are left fire at once, and any that they set are dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    /// Once the watermark has passed this time.
+    EventTime(Timestamp),
+    /// Once the clock has.
+    Clock(Timestamp),
 }
 
 /// Whether the engine has anything to keep for a bolt.
@@ -63,7 +102,8 @@ pub struct Context<'a, B> {
     outbox: &'a mut Outbox,
     mailbox: &'a mut Mailbox,
     roots: Roots<&'a [u8]>,
-    key: Option<&'a [u8]>,
+    /// If the call has a state: its key's hash, that key or no bytes, and the timers.
+    state: Option<(u64, &'a [u8], &'a mut [Timers; 3])>,
     /// The edges that this call has added to the input's trees.
     pub(crate) edges: u64,
     pub(crate) cleared: bool,
@@ -76,9 +116,47 @@ impl<'a, B: Bolt> Context<'a, B> {
         outbox: &'a mut Outbox,
         mailbox: &'a mut Mailbox,
         roots: Roots<&'a [u8]>,
-        key: Option<&'a [u8]>,
     ) -> Self {
-        Self { outbox, mailbox, roots, key, edges: 0, cleared: false, bolt: PhantomData }
+        Self { outbox, mailbox, roots, state: None, edges: 0, cleared: false, bolt: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_key(self, hash: u64, key: &'a [u8], timers: &'a mut [Timers; 3]) -> Self {
+        Self { state: has_state::<B>().then_some((hash, key, timers)), ..self }
+    }
+
+    /// Emits for this call, in code that doesn't know the bolt's type.
+    #[inline(always)]
+    pub fn output(&mut self) -> Output<'_> {
+        Output { outbox: self.outbox, roots: self.roots, edges: &mut self.edges, kept: None }
+    }
+
+    /// Has [`Bolt::timer`] called for this call's key. Setting the same timer twice gives one call.
+    #[inline]
+    pub fn set_timer(&mut self, timer: Timer) -> Result<()> {
+        self.with_timers(timer, Timers::set)
+    }
+
+    /// Undoes [`set_timer`](Self::set_timer).
+    pub fn cancel_timer(&mut self, timer: Timer) -> Result<()> {
+        self.with_timers(timer, Timers::cancel)
+    }
+
+    fn with_timers(
+        &mut self,
+        timer: Timer,
+        change: fn(&mut Timers, u64, &[u8], i64),
+    ) -> Result<()> {
+        let no_state = || Fatal::error("a timer needs a `State`, and a call that has one");
+        let (hash, key, timers) = self.state.as_mut().ok_or_else(no_state)?;
+        match timer {
+            _ if self.outbox.instance.has_ended => {}
+            Timer::EventTime(time) => {
+                change(&mut timers[Alarm::EventTime as usize], *hash, key, time.0)
+            }
+            Timer::Clock(time) => change(&mut timers[Alarm::Clock as usize], *hash, key, time.0),
+        }
+        Ok(())
     }
 
     /// Emits a tuple, anchored to the input if there is one. It waits while a reader is behind.
@@ -100,21 +178,24 @@ impl<'a, B: Bolt> Context<'a, B> {
         anchors: impl IntoIterator<Item = &'t Ticket>,
         tuple: B::Out<'_>,
     ) -> Result<()> {
-        let roots = Ticket::roots(anchors);
+        let (roots, time) = Ticket::anchor(anchors);
+        let time = time.max(self.outbox.sent_watermark());
+        let own = std::mem::replace(&mut self.outbox.instance.time, time);
         let edges = self.outbox.emit_any(&tuple, roots.borrow(), None)?;
+        self.outbox.instance.time = own;
         roots.borrow().for_each(|root| self.outbox.acks.add(root, edges));
         Ok(())
     }
 
     /// Keeps the input pending after this call, until the ticket is acked or failed.
     pub fn hold(&mut self) -> Ticket {
-        let (ticket, edge) = self.mailbox.ticket(self.roots);
+        let (ticket, edge) = self.mailbox.ticket(self.roots, self.outbox.instance.time);
         self.edges ^= edge;
         ticket
     }
 
     /// Fails the input. At-least-once has its spout send it again, at-most-once only counts it,
-    /// and exactly-once fails the job.
+    /// and exactly-once rewinds, as for an error.
     pub fn fail(&mut self) -> Result<()> {
         self.outbox.fail(self.roots)
     }
@@ -140,10 +221,10 @@ impl<'a, B: Bolt> Context<'a, B> {
     /// The key's fields, still encoded.
     #[inline]
     pub fn encoded_key(&self) -> Option<&'a [u8]> {
-        self.key
+        self.state.as_ref().map(|it| it.1).filter(|key| !key.is_empty())
     }
 
-    /// Forgets this call's state when the call returns.
+    /// Forgets this call's state when the call returns. Its timers stay.
     #[inline]
     pub fn clear(&mut self) {
         self.cleared = true;

@@ -5,17 +5,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_plan::Lane;
-use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Reader, Throughput};
+use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Order, Reader, Throughput};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Bolt;
+use crate::alignment::Alignment;
 use crate::envelope::edge;
 use crate::executor::Executor;
 use crate::inbox::{Inbox, Inlet};
 use crate::instance::Stopped;
+use crate::marker::Marker;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
+use crate::sink::Publisher;
 use crate::tuple::Origin;
 use crate::wiring::Wiring;
+use crate::{Bolt, Timestamp};
 
 /// How many tuples ahead state is fetched: enough to cover a trip to main memory.
 const LOOKAHEAD: usize = 48;
@@ -24,80 +28,118 @@ const SINK_FLUSH: Duration = Duration::from_millis(100);
 /// How soon acks that found no room are tried again.
 const ACK_RETRY: Duration = Duration::from_millis(2);
 
-type Flush<B> = fn(&mut B) -> Result<()>;
+type AsPublisher<B> = fn(&mut B) -> &mut dyn Publisher;
 
 /// Runs one instance of a bolt to its end.
-pub fn run_bolt<B: Bolt>(build: impl FnOnce() -> B, wiring: Wiring) -> Result<()> {
-    BoltLoop::run(build, None, wiring)
+pub fn run_bolt<B: Bolt>(build: impl Fn() -> B, wiring: Wiring) -> Result<()> {
+    wiring.attempts(|wiring| BoltLoop::run(&build, None, wiring))
 }
 
-pub struct BoltLoop<B: Bolt> {
-    executor: Executor<B>,
+pub struct BoltLoop<'a, B: Bolt> {
+    pub(crate) wiring: &'a Wiring,
+    pub(crate) executor: Executor<B>,
+    pub(crate) alignment: Alignment,
     pace: Pace,
     throughput: Throughput,
     /// The period, and the next one's time.
     tick: Option<(Duration, Instant)>,
-    /// What a sink must do before its acks may leave.
-    flush: Option<Flush<B>>,
+    pub(crate) publisher: Option<AsPublisher<B>>,
     unflushed_since: Option<Instant>,
+    /// A sink has too much to publish.
+    pub(crate) is_full: bool,
+    /// Its checkpoint files can't be written.
+    pub(crate) is_blocked: bool,
+    /// It has told its readers that it has ended.
+    pub(crate) is_drained: bool,
+    /// Since when it has kept a checkpoint waiting for its tickets, and whether it has said so.
+    pub(crate) holding: Option<(Instant, bool)>,
+    pub(crate) weighed_at: Instant,
 }
 
-impl<B: Bolt> BoltLoop<B> {
+impl<'a, B: Bolt> BoltLoop<'a, B> {
     pub fn run(
         build: impl FnOnce() -> B,
-        flush: Option<Flush<B>>,
-        mut wiring: Wiring,
+        publisher: Option<AsPublisher<B>>,
+        wiring: &'a Wiring,
     ) -> Result<()> {
-        let mut outbox = Outbox::new(&mut wiring)?;
+        let mut outbox = Outbox::new(wiring)?;
         if outbox.is_finished() {
-            return outbox.end();
+            return outbox.end(Timestamp::MIN);
         }
         let (plan, component) = (&wiring.assignment.plan, wiring.component());
-        let origins: Vec<_> =
-            component.inputs.iter().map(|it| Origin::of_input(plan, it)).collect();
-        let mut executor = Executor::new(build(), outbox, &wiring);
-        executor.open()?;
-        let tick = component.tick.and_then(|it| Some((it, Instant::now().checked_add(it)?)));
-        let (pace, throughput) = (Pace::new(), Throughput::default());
-        let mut this = Self { executor, pace, throughput, tick, flush, unflushed_since: None };
-        if let Err(error) = this.serve(&mut Inbox::new(&wiring, false)?, &origins) {
-            return if error.is::<Stopped>() { this.settle().and(Err(error)) } else { Err(error) };
+        let origins = Vec::from_iter(component.inputs.iter().map(|it| Origin::of_input(plan, it)));
+        let mut inbox = Inbox::new(wiring, false)?;
+        let mut this = Self {
+            wiring,
+            executor: Executor::new(build(), outbox, wiring),
+            alignment: Alignment::new(inbox.lanes(plan)),
+            pace: Pace::new(),
+            throughput: Throughput::default(),
+            tick: component.tick.and_then(|it| Some((it, Instant::now().checked_add(it)?))),
+            publisher,
+            unflushed_since: None,
+            is_full: false,
+            is_blocked: false,
+            is_drained: false,
+            holding: None,
+            weighed_at: Instant::now(),
+        };
+        this.restore()?;
+        match this.serve(&mut inbox, &origins) {
+            Err(error) if error.is::<Stopped>() => this.settle().and(Err(error)),
+            ended => ended,
         }
-        this.executor.for_each_state(B::finish)?;
-        this.executor.close()?.end()
     }
 
     fn serve(&mut self, inbox: &mut Inbox, origins: &[Origin]) -> Result<()> {
-        let channels = inbox.inlets.len();
+        let (channels, attempt) = (inbox.inlets.len(), self.wiring.assignment.attempt.number);
         loop {
             let now = Instant::now();
             self.chores(now)?;
+            self.follow_markers()?;
+            if self.is_drained && attempt == 0 {
+                return Ok(());
+            }
             let (eager, mut idle) = (inbox.is_eager(now), true);
-            for inlet in &mut inbox.inlets {
+            for (at, inlet) in inbox.inlets.iter_mut().enumerate() {
+                let watermark = self.executor.outbox.instance.watermark;
+                inlet.is_held =
+                    self.is_blocked || !self.alignment.is_open(at, watermark, self.is_full);
                 if let Lane::Tuples(input) = inlet.wire.channel.lane
+                    && !inlet.is_held
                     && inlet.reader.poll(eager)
                 {
                     idle = false;
-                    inbox.worked_at = self.pass(inlet, &origins[input])?;
+                    if self.alignment.lanes[at].begun {
+                        inbox.worked_at = self.pass(inlet, at, &origins[input])?;
+                    } else {
+                        inlet.skip_to(attempt, &mut self.alignment.lanes[at])?;
+                    }
                     inlet.reader.grant(self.throughput.window(channels));
                     self.chores(inbox.worked_at)?;
                 }
             }
             if idle {
                 self.settle()?;
-                if inbox.has_ended() {
-                    return Ok(());
-                }
                 let retry = self.executor.outbox.acks.has_backlog().then_some(now + ACK_RETRY);
-                inbox.sleep(self.tick.map(|(_, due)| due).into_iter().chain(retry).min());
+                let wait =
+                    |due: Timestamp| due.0.saturating_sub(Timestamp::now().0).clamp(0, 1_000_000);
+                let alarm = self
+                    .executor
+                    .next_alarm()
+                    .map(|it| now + Duration::from_micros(wait(it) as u64));
+                let held = self.holding.map(|_| now + SINK_FLUSH);
+                inbox.sleep(
+                    [self.tick.map(|it| it.1), retry, alarm, held].into_iter().flatten().min(),
+                );
             }
         }
     }
 
-    /// Works on one input until it is empty or has had its time, and returns when that was.
+    /// Works on one input until it is empty, gives a marker or has had its time, and returns when that was.
     #[inline(never)]
-    fn pass(&mut self, inlet: &mut Inlet, origin: &Origin) -> Result<Instant> {
-        let Inlet { reader, wire, assembler } = inlet;
+    fn pass(&mut self, inlet: &mut Inlet, at: usize, origin: &Origin) -> Result<Instant> {
+        let Inlet { reader, wire, assembler, .. } = inlet;
         let (board, salt) = (self.executor.outbox.instance.board.clone(), wire.salt());
         let started = self.pace.begin();
         let (mut frames, mut others, mut outcome) = (0, 0, Ok(()));
@@ -106,11 +148,15 @@ impl<B: Bolt> BoltLoop<B> {
         while let Some(frame) = reader.frame(0) {
             ahead = self.prefetch(reader, ahead);
             let (size, cursor) = (frame.size(), reader.cursor());
-            outcome = if frame.kind == FrameKind::Whole {
-                self.execute(origin, frame.body, salt, cursor)
-            } else {
-                let executed = self.take_other(reader, assembler, origin, salt);
-                executed.map(|executed| others += usize::from(!executed))
+            outcome = match frame.kind {
+                FrameKind::Whole => {
+                    self.executor.execute(origin, frame.body, || edge(salt, cursor))
+                }
+                FrameKind::Fragment => {
+                    let executed = self.take_fragment(reader, assembler, origin, salt);
+                    executed.map(|executed| others += usize::from(!executed))
+                }
+                FrameKind::Marker => break,
             };
             if outcome.is_err() {
                 break;
@@ -124,9 +170,24 @@ impl<B: Bolt> BoltLoop<B> {
         board.received.fetch_add((frames - others) as u64, Relaxed);
         outcome?;
         board.reading.store(0, Relaxed);
+        self.alignment.count(at, frames, self.executor.outbox.instance.watermark);
+        if let Some(frame @ Frame { kind: FrameKind::Marker, body }) = reader.frame(0) {
+            match Marker::decode(body)? {
+                Marker::Begin(_) => self.alignment.lanes[at].overtaken = true,
+                marker => {
+                    self.alignment.hear(at, marker);
+                    if matches!(marker, Marker::End(_)) {
+                        reader.end();
+                    }
+                    reader.advance(frame.size());
+                }
+            }
+        }
         let now = Instant::now();
-        self.throughput.record(frames, now - started);
-        self.unflushed_since.get_or_insert(started);
+        if frames > 0 {
+            self.throughput.record(frames, now - started);
+            self.unflushed_since.get_or_insert(started);
+        }
         Ok(now)
     }
 
@@ -136,46 +197,48 @@ impl<B: Bolt> BoltLoop<B> {
         if self.executor.shape().keyed
             && let Some((size, hash)) = reader.peek(offset)
         {
-            self.executor.table.prefetch(hash);
+            self.executor.state.values.prefetch(hash);
             return offset + size;
         }
         offset
     }
 
-    #[inline(always)]
-    fn execute(&mut self, origin: &Origin, mut body: &[u8], salt: u64, cursor: u64) -> Result<()> {
-        let envelope = self.executor.shape().read(&mut body)?;
-        self.executor.execute(origin, envelope, body, || edge(salt, cursor))
-    }
-
-    /// Takes the next frame, a fragment or a marker, and says whether it completed a tuple.
+    /// Takes the next frame, a fragment, and says whether it completed a tuple.
     #[cold]
-    fn take_other(
+    fn take_fragment(
         &mut self,
         reader: &Reader,
         assembler: &mut Assembler,
         origin: &Origin,
         salt: u64,
     ) -> Result<bool> {
-        let Some(Frame { kind: FrameKind::Fragment, body }) = reader.frame(0) else {
-            reader.end();
-            return Ok(false);
-        };
-        let Some(message) = assembler.add(&Fragment::decode(body)?) else { return Ok(false) };
-        self.execute(origin, &message, salt, reader.cursor()).map(|()| true)
+        let fragment = Fragment::decode(reader.frame(0).expect("a fragment").body)?;
+        let Some(message) = assembler.add(&fragment) else { return Ok(false) };
+        let mut values = &message[..];
+        self.executor.shape().read(&mut values)?;
+        self.executor.outbox.instance.board.in_hand.store(xxh3_64(values), Relaxed);
+        self.executor.execute(origin, &message, || edge(salt, reader.cursor())).map(|()| true)
     }
 
     fn chores(&mut self, now: Instant) -> Result<()> {
         self.executor.outbox.instance.check_stop()?;
-        self.executor.mailbox.deliver(&mut self.executor.outbox)?;
+        self.alignment.stirred |= self.executor.mailbox.deliver(&mut self.executor.outbox)?;
+        if self.executor.outbox.instance.board.take(Order::Checkpoint) {
+            self.follow_master()?;
+        }
         if let Some((period, due)) = self.tick.filter(|&(_, due)| due <= now) {
             self.executor.for_each_state(B::tick)?;
             let (next, now) = (due + period, Instant::now());
             self.tick = Some((period, if next > now { next } else { now + period }));
         }
+        if self.executor.next_alarm().is_some() {
+            self.executor.fire(true, Timestamp::now())?;
+        }
+        self.weigh(now)?;
+        self.executor.outbox.instance.place(String::new)?;
         let outbox = &mut self.executor.outbox;
         outbox.publish();
-        match self.flush {
+        match self.publisher {
             Some(_) if self.unflushed_since.is_some_and(|it| now - it > SINK_FLUSH) => {
                 self.settle()?
             }
@@ -187,9 +250,9 @@ impl<B: Bolt> BoltLoop<B> {
     }
 
     /// Leaves nothing waiting in this instance.
-    fn settle(&mut self) -> Result<()> {
-        if let (Some(flush), Some(_)) = (self.flush, self.unflushed_since.take()) {
-            flush(&mut self.executor.bolt)?;
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        if self.unflushed_since.take().is_some() {
+            self.with_publisher(|publisher, instance| publisher.flush(instance))?;
         }
         self.executor.outbox.flush();
         Ok(())

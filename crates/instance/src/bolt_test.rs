@@ -6,16 +6,28 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place};
-use ardea_transport::{Counts, Layout, key};
+use ardea_transport::{Counts, Encoder, Layout, key};
 use serde_json::Value;
 
-use crate::envelope::{Envelope, Roots};
+use crate::envelope::{Envelope, Roots, Shape};
 use crate::executor::Executor;
 use crate::grouping::{Chooser, Route};
 use crate::outbox::Outbox;
 use crate::tuple::{Emit, Encoded, Origin};
-use crate::wiring::{Assignment, Wiring};
-use crate::{Bolt, Context};
+use crate::wiring::{Assignment, Link, Wiring, Word};
+use crate::{Bolt, Timestamp};
+
+struct Nobody;
+
+impl Link for Nobody {
+    fn tell(&self, _: Word) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    fn next_attempt(&self) -> Option<ardea_state::Attempt> {
+        None
+    }
+}
 
 /// Each emitted tuple's stream, and its fields as JSON.
 type Emitted = Rc<RefCell<Vec<(String, Value)>>>;
@@ -56,18 +68,26 @@ impl<B: Bolt> BoltTest<B> {
     /// A test of the bolt that `build` makes, as the only instance of its component.
     pub fn new(build: impl Fn() -> B + 'static) -> Self {
         let mut plan = LogicalPlan::new("test", Place::default());
-        plan.settings.guarantee = Some(Guarantee::AtMostOnce);
+        plan.settings.guarantee = Guarantee::AtMostOnce;
         plan.components.push(Component::new("test", Kind::Bolt, Place::default()));
         let instance = InstanceId { component: 0, index: 0 };
-        let (wires, shares) = (Vec::new(), Vec::new());
-        let mut wiring = Wiring {
-            assignment: Assignment { plan, instance, incarnation: 0, board: 0, wires, shares },
+        let (wires, attempt, folder) = Default::default();
+        let wiring = Wiring {
+            assignment: Assignment {
+                plan,
+                instance,
+                incarnation: 0,
+                board: 0,
+                wires,
+                attempt,
+                folder,
+                memory: u64::MAX,
+            },
             arena: Layout::new(1).create().expect("shared memory"),
-            reporter: Box::new(|_| Ok(())),
+            link: std::sync::Arc::new(Nobody),
             choosers: HashMap::new(),
         };
-        let (mut outbox, emitted) =
-            (Outbox::new(&mut wiring).expect("no rings"), Emitted::default());
+        let (mut outbox, emitted) = (Outbox::new(&wiring).expect("no rings"), Emitted::default());
         for stream in B::Out::streams() {
             let emitted = emitted.clone();
             let chooser = Chooser(Box::new(move |record, _, _| {
@@ -102,59 +122,87 @@ impl<B: Bolt> BoltTest<B> {
     where
         B::In<'a>: Emit,
     {
+        self.send_at(Timestamp::MIN, tuple)
+    }
+
+    /// The same, with an event time.
+    pub fn send_at<'a>(&mut self, time: Timestamp, tuple: B::In<'a>) -> Result<&mut Self>
+    where
+        B::In<'a>: Emit,
+    {
         let (encoded, variant) = (Encoded::new(&tuple), tuple.stream());
         let stream = B::In::streams().swap_remove(variant);
         let (key, values) = (stream.positions(&self.key), &encoded.values);
         ensure!(key.len() == self.key.len(), "the key {:?} isn't in {:?}", self.key, stream.fields);
         let hash = key.iter().fold(0, |hash, &position| tuple.hash_field(position, hash));
         self.restart()?;
-        reload(match self.executor.shape().keyed {
-            true => self.executor.table.entry(hash, key::extract(values, &key, &mut Vec::new())?),
-            false => &mut self.executor.own,
-        })?;
+        let (shape, mut message) = (Shape { timed: true, ..self.executor.shape() }, Vec::new());
+        if crate::bolt::has_state::<B>() {
+            reload(
+                self.executor
+                    .state
+                    .values
+                    .entry(hash, key::extract(values, &key, &mut Vec::new())?),
+            )?;
+        }
+        Encoder::append(&mut message, |it| {
+            shape.write(Envelope { hash, time, roots: Roots::NONE }, it)
+        });
+        message.extend(values);
         let origin = Origin { variant, key, ..Origin::of("test", stream) };
-        self.executor.execute(&origin, Envelope { hash, roots: Roots::NONE }, values, || 0)?;
-        Ok(self)
+        self.executor.shape.timed = true;
+        self.executor.execute_carefully(&origin, &message, 0).map(|()| self)
+    }
+
+    /// Moves the watermark on, which fires the timers of event time before it.
+    pub fn advance(&mut self, watermark: Timestamp) -> Result<&mut Self> {
+        self.restart()?;
+        self.executor.advance(watermark).map(|()| self)
+    }
+
+    /// Fires the timers of the clock before a time.
+    pub fn advance_clock(&mut self, time: Timestamp) -> Result<&mut Self> {
+        self.restart()?;
+        self.executor.fire(true, time).map(|()| self)
     }
 
     /// Gives the bolt a tick.
     pub fn tick(&mut self) -> Result<&mut Self> {
-        self.for_each_state(B::tick).map(|()| self)
+        self.restart()?;
+        self.executor
+            .for_each_state(|bolt, state, context| bolt.tick(reload(state)?, context))
+            .map(|()| self)
     }
 
     /// Takes what the bolt has emitted since this was last called.
     pub fn output(&mut self) -> Result<BoltOutput> {
         self.executor.mailbox.deliver(&mut self.executor.outbox)?;
-        Ok(output(&mut self.executor.outbox, &self.emitted))
+        self.executor.outbox.publish();
+        Ok(BoltOutput {
+            emitted: self.emitted.take(),
+            counts: self.executor.outbox.instance.board.counts(),
+        })
     }
 
     /// Ends the input, waits for the bolt's tickets and emitters, and takes the rest of its output.
     pub fn finish(mut self) -> Result<BoltOutput> {
-        self.for_each_state(B::finish)?;
-        Ok(output(&mut self.executor.close()?, &self.emitted))
-    }
-
-    fn for_each_state(
-        &mut self,
-        call: fn(&mut B, &mut B::State, &mut Context<B>) -> Result<()>,
-    ) -> Result<()> {
         self.restart()?;
-        self.executor.for_each_state(|bolt, state, context| call(bolt, reload(state)?, context))
+        self.executor.finish(|bolt, state, context| bolt.finish(reload(state)?, context))?;
+        self.executor.close()?;
+        self.output()
     }
 
     fn restart(&mut self) -> Result<()> {
         match (std::mem::replace(&mut self.opened, true), self.keep_bolt) {
             (true, true) => return Ok(()),
-            (true, false) => self.executor.bolt = (self.build)(),
+            (true, false) => {
+                self.executor.call(|bolt, context| bolt.flush(Timestamp::MAX, context))?;
+                self.executor.bolt = Some((self.build)());
+            }
             (false, _) => {}
         }
-        self.executor.open()
+        self.executor.call(B::open)
     }
-}
-
-fn output(outbox: &mut Outbox, emitted: &Emitted) -> BoltOutput {
-    outbox.publish();
-    BoltOutput { emitted: emitted.take(), counts: outbox.instance.board.counts() }
 }
 
 fn reload<T: serde::Serialize + serde::de::DeserializeOwned>(state: &mut T) -> Result<&mut T> {

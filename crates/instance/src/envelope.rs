@@ -1,14 +1,14 @@
 //! What travels in front of a tuple's values: the hash of its key, if the reader has keyed state,
-//! or the roots of its trees, if the topology acks. State and acks never meet.
+//! or the roots of its trees, if the topology acks. State and acks never meet. Then comes
+//! its event time, if it has one.
 //!
 //! A tuple's own id in those trees, its edge, doesn't travel. Both ends compute it from the ring
 //! and the tuple's place in it.
 
-use ardea_plan::{Component, Guarantee, LogicalPlan};
+use ardea_plan::{Guarantee, LogicalPlan};
 use ardea_transport::{Encoder, Malformed, bytes};
 
-/// The body of the marker that follows a channel's last tuple.
-pub const END: &[u8] = &[0];
+use crate::Timestamp;
 
 /// Mixes a sequence number into an edge id. Raw numbers would cancel each other under XOR.
 #[inline(always)]
@@ -82,22 +82,28 @@ impl Roots<Vec<u8>> {
 pub struct Shape {
     pub keyed: bool,
     pub tracked: bool,
+    pub timed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Envelope<'a> {
     pub hash: u64,
+    pub time: Timestamp,
     pub roots: Roots<&'a [u8]>,
 }
 
 impl Shape {
-    pub fn of(plan: &LogicalPlan, reader: &Component) -> Self {
-        let tracked = plan.guarantee() == Guarantee::AtLeastOnce;
-        Self { keyed: reader.stateful && reader.is_keyed(), tracked }
+    pub fn of(plan: &LogicalPlan, reader: usize) -> Self {
+        let (tracked, timed) = (plan.guarantee() == Guarantee::AtLeastOnce, plan.is_timed(reader));
+        Self {
+            keyed: plan.components[reader].stateful && plan.components[reader].is_keyed(),
+            tracked,
+            timed,
+        }
     }
 
     #[inline(always)]
-    pub fn write(self, Envelope { hash, roots }: Envelope<'_>, encoder: &mut Encoder<'_>) {
+    pub fn write(self, Envelope { hash, time, roots }: Envelope<'_>, encoder: &mut Encoder<'_>) {
         if self.keyed {
             encoder.array_of(hash.to_le_bytes());
         } else if self.tracked {
@@ -105,6 +111,9 @@ impl Shape {
             if !roots.many.is_empty() {
                 encoder.raw(roots.many);
             }
+        }
+        if self.timed {
+            encoder.array_of(time.0.to_le_bytes());
         }
     }
 
@@ -116,9 +125,10 @@ impl Shape {
             false => Ok(0),
         };
         let (hash, mut roots) = (word(self.keyed)?, Roots::one(word(self.tracked)?));
+        let time = if self.timed { Timestamp(word(true)? as i64) } else { Timestamp::MIN };
         if (1..1 << 32).contains(&roots.word) {
             roots.many = message.split_off(..8 * roots.word as usize).ok_or(Malformed)?;
         }
-        Ok(Envelope { hash, roots })
+        Ok(Envelope { hash, time, roots })
     }
 }

@@ -1,38 +1,52 @@
 //! Calls a bolt with its state. The loop and the test harness both go through here.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use ardea_state::Table;
+use ardea_state::{Alarm, State};
 use ardea_transport::key;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bolt::has_state;
 use crate::envelope::{Envelope, Roots, Shape};
+use crate::instance::Stopped;
+use crate::letters::Why;
 use crate::outbox::Outbox;
 use crate::ticket::Mailbox;
+use crate::time::micros;
 use crate::tuple::Origin;
 use crate::wiring::Wiring;
-use crate::{Bolt, Context, Tuple};
+use crate::{BadRecord, Bolt, Context, Fatal, Record, Timer, Timestamp, Tuple};
 
 pub struct Executor<B: Bolt> {
-    pub bolt: B,
+    /// Until it has been closed.
+    pub bolt: Option<B>,
     pub outbox: Outbox,
     pub mailbox: Mailbox,
     pub shape: Shape,
-    /// The state, if it is per key.
-    pub table: Table<B::State>,
-    /// The state, if it isn't.
-    pub own: B::State,
+    pub state: State<B::State>,
+    /// Each tuple is looked at before it is executed, for its time or for any of the next three.
+    is_careful: bool,
+    expiry: Option<i64>,
+    sets_aside: bool,
+    poison: BTreeMap<u64, String>,
     scratch: Vec<u8>,
 }
 
 impl<B: Bolt> Executor<B> {
     pub fn new(bolt: B, outbox: Outbox, wiring: &Wiring) -> Self {
+        let (component, plan) = (wiring.component(), &wiring.assignment.plan);
+        let shape = Shape::of(plan, wiring.assignment.instance.component);
         Self {
-            bolt,
+            bolt: Some(bolt),
             outbox,
             mailbox: Mailbox::new(wiring.board(), wiring.salt()),
-            shape: Shape::of(&wiring.assignment.plan, wiring.component()),
-            table: Table::new(wiring.salt()),
-            own: B::State::default(),
+            shape,
+            state: State::new(wiring.salt()),
+            is_careful: shape.timed || component.expiry.is_some() || component.sets_aside,
+            expiry: component.expiry.map(micros),
+            sets_aside: component.sets_aside,
+            poison: wiring.assignment.attempt.poison.clone(),
             scratch: Vec::new(),
         }
     }
@@ -40,42 +54,128 @@ impl<B: Bolt> Executor<B> {
     /// The shape of its input, with what the compiler can know already filled in.
     #[inline(always)]
     pub fn shape(&self) -> Shape {
-        let stateful = has_state::<B>();
-        Shape { keyed: stateful && self.shape.keyed, tracked: !stateful && self.shape.tracked }
+        let (stateful, Shape { keyed, tracked, timed }) = (has_state::<B>(), self.shape);
+        Shape { keyed: stateful && keyed, tracked: !stateful && tracked, timed }
     }
 
-    pub fn open(&mut self) -> Result<()> {
-        self.bolt.open(&mut Context::new(&mut self.outbox, &mut self.mailbox, Roots::NONE, None))
+    /// Calls the bolt with no tuple and no state.
+    pub fn call(&mut self, call: impl FnOnce(&mut B, &mut Context<B>) -> Result<()>) -> Result<()> {
+        let Self { bolt: Some(bolt), outbox, mailbox, .. } = self else { return Ok(()) };
+        outbox.instance.time = outbox.instance.watermark;
+        call(bolt, &mut Context::new(outbox, mailbox, Roots::NONE))
     }
 
-    /// Executes one tuple, and acks it.
+    /// Executes one message, and acks it.
     #[inline(always)]
     pub fn execute(
         &mut self,
         origin: &Origin,
-        Envelope { hash, roots }: Envelope<'_>,
-        values: &[u8],
+        mut message: &[u8],
         edge: impl Fn() -> u64,
     ) -> Result<()> {
-        let key = match self.shape().keyed {
-            true => Some(key::extract(values, &origin.key, &mut self.scratch)?),
-            false => None,
+        if self.is_careful {
+            return self.execute_carefully(origin, message, edge());
+        }
+        let envelope = Shape { timed: false, ..self.shape() }.read(&mut message)?;
+        self.dispatch(Record { origin, values: message }, envelope, edge)
+    }
+
+    #[inline(never)]
+    pub fn execute_carefully(
+        &mut self,
+        origin: &Origin,
+        mut values: &[u8],
+        edge: u64,
+    ) -> Result<()> {
+        let envelope @ Envelope { hash, time, roots } = self.shape().read(&mut values)?;
+        let (record, watermark) = (Record { origin, values }, self.outbox.instance.watermark);
+        let refusal = if has_state::<B>() && time < watermark && time != Timestamp::MIN {
+            Some((Why::Late, format!("its time, {time}, is behind the watermark, {watermark}")))
+        } else if !self.poison.is_empty() {
+            self.poison.get(&xxh3_64(values)).map(|cause| (Why::Bad, cause.clone()))
+        } else {
+            None
         };
+        if let Some((why, reason)) = refusal {
+            roots.for_each(|root| self.outbox.acks.add(root, edge));
+            return self.set_aside(why, &reason, record);
+        }
+        if let Some(expiry) = self.expiry {
+            let now = if self.shape.timed { time.max(watermark) } else { Timestamp::now() }.0;
+            let (hash, key) = match self.shape().keyed {
+                true => (hash, key::extract(values, &origin.key, &mut self.scratch)?),
+                false => (0, &[][..]),
+            };
+            // The watermark may be yet to bring the timer's turn, and that must make no difference.
+            let due =
+                self.state.timers[Alarm::Expiry as usize].postpone(hash, key, now + expiry - 1);
+            if due.is_some_and(|due| due < now) {
+                self.state.values.remove(hash, key);
+            }
+        }
+        self.outbox.instance.time = time;
+        self.dispatch(record, envelope, || edge)
+    }
+
+    #[inline(always)]
+    fn dispatch(
+        &mut self,
+        record: Record<'_>,
+        envelope: Envelope<'_>,
+        edge: impl Fn() -> u64,
+    ) -> Result<()> {
+        let (Record { origin, values }, Envelope { hash, roots, .. }) = (record, envelope);
+        let (keyed, sent) = (self.shape().keyed, self.outbox.sent());
+        let Self { bolt: Some(bolt), outbox, mailbox, state, scratch, .. } = self else {
+            return Err(Fatal::error("a tuple came after the end of the input"));
+        };
+        let key = if keyed { key::extract(values, &origin.key, scratch)? } else { &[] };
         let tuple = B::In::decode(origin, values)?;
-        let state = match key {
-            Some(key) => self.table.entry(hash, key),
-            None => &mut self.own,
+        let mut nothing;
+        let value = if has_state::<B>() {
+            state.values.entry(hash, key)
+        } else {
+            nothing = B::State::default();
+            &mut nothing
         };
-        let mut context = Context::new(&mut self.outbox, &mut self.mailbox, roots, key);
-        self.bolt.execute(tuple, state, &mut context)?;
+        let mut context =
+            Context::new(outbox, mailbox, roots).with_key(hash, key, &mut state.timers);
+        let outcome = bolt.execute(tuple, value, &mut context);
         let Context { edges, cleared, .. } = context;
-        match key {
-            Some(key) if cleared => self.table.remove(hash, key),
-            None if cleared => self.own = B::State::default(),
-            _ => {}
+        if cleared && has_state::<B>() {
+            state.values.remove(hash, key);
+        }
+        if let Err(error) = outcome {
+            self.excuse(error, record, sent)?;
         }
         roots.for_each(|root| self.outbox.acks.add(root, edges ^ edge()));
         Ok(())
+    }
+
+    /// Sets a tuple aside for an error, if that is wanted and can have left no trace of the tuple.
+    #[cold]
+    fn excuse(&mut self, error: anyhow::Error, record: Record<'_>, sent: u64) -> Result<()> {
+        let is_clean =
+            !has_state::<B>() && self.outbox.sent() == sent && !self.outbox.instance.blameless;
+        if self.outbox.instance.blameless {
+            self.outbox.instance.board.reading.store(0, std::sync::atomic::Ordering::Relaxed);
+        }
+        match error.is::<BadRecord>()
+            || self.sets_aside && is_clean && !error.is::<Stopped>() && !error.is::<Fatal>()
+        {
+            true => self.set_aside(Why::Bad, &error, record),
+            false => Err(error),
+        }
+    }
+
+    fn set_aside(
+        &mut self,
+        why: Why,
+        reason: &dyn std::fmt::Display,
+        record: Record<'_>,
+    ) -> Result<()> {
+        self.outbox.instance.add_tuple(why, reason, record);
+        self.outbox.instance.place(|| format!("from `{}`", record.from()))
     }
 
     /// Calls the bolt once for each state.
@@ -84,31 +184,123 @@ impl<B: Bolt> Executor<B> {
         call: impl Fn(&mut B, &mut B::State, &mut Context<B>) -> Result<()>,
     ) -> Result<()> {
         let keyed = self.shape().keyed;
-        let mut keep = |key: Option<&[u8]>, state: &mut B::State| {
-            let mut context = Context::new(&mut self.outbox, &mut self.mailbox, Roots::NONE, key);
-            call(&mut self.bolt, state, &mut context).map(|()| !context.cleared)
+        if !has_state::<B>() {
+            return self.call(|bolt, context| call(bolt, &mut B::State::default(), context));
+        }
+        let Self { bolt: Some(bolt), outbox, mailbox, state, .. } = self else { return Ok(()) };
+        if !keyed {
+            state.values.entry(0, &[]);
+        }
+        state.values.try_retain(|hash, key, value| {
+            outbox.instance.time = outbox.instance.watermark;
+            let mut context =
+                Context::new(outbox, mailbox, Roots::NONE).with_key(hash, key, &mut state.timers);
+            call(bolt, value, &mut context).map(|()| !context.cleared)
+        })
+    }
+
+    /// Tells the bolt of each state that has changed since the last checkpoint.
+    pub fn report_changes(&mut self) -> Result<()> {
+        let Self { bolt: Some(bolt), outbox, mailbox, state, .. } = self else { return Ok(()) };
+        if !bolt.wants_changes() {
+            return Ok(());
+        }
+        state.values.for_each_changed(|hash, key, value| {
+            outbox.instance.time = outbox.instance.watermark;
+            let context = Context::new(outbox, mailbox, Roots::NONE);
+            bolt.changed(value, &mut context.with_key(hash, key, &mut state.timers))
+        })
+    }
+
+    /// The timers that follow the clock, or else those that follow the watermark.
+    fn alarms(&self, by_clock: bool) -> impl Iterator<Item = Alarm> + use<B> {
+        let own = if by_clock { Alarm::Clock } else { Alarm::EventTime };
+        [own].into_iter().chain((by_clock != self.shape.timed).then_some(Alarm::Expiry))
+    }
+
+    /// When the clock next makes a timer due.
+    pub fn next_alarm(&self) -> Option<Timestamp> {
+        self.alarms(true)
+            .filter_map(|it| self.state.timers[it as usize].first())
+            .min()
+            .map(Timestamp)
+    }
+
+    /// Fires the timers before a time, of the clock or of the watermark.
+    pub fn fire(&mut self, by_clock: bool, before: Timestamp) -> Result<()> {
+        let mut key = Vec::new();
+        loop {
+            let first = |&it: &Alarm| self.state.timers[it as usize].first().unwrap_or(i64::MAX);
+            let alarm = self.alarms(by_clock).min_by_key(first).expect("a kind of timer");
+            let Some(next) = Some(first(&alarm)).filter(|&it| it < before.0) else { return Ok(()) };
+            let State { values, timers } = &mut self.state;
+            match timers[alarm as usize].pop(next + 1, &mut key, |it| values.prefetch(it)) {
+                Some((_, hash)) if alarm == Alarm::Expiry => values.remove(hash, &key),
+                Some((time, hash)) => self.ring(alarm, time, hash, &key)?,
+                None => {}
+            }
+        }
+    }
+
+    fn ring(&mut self, alarm: Alarm, time: i64, hash: u64, key: &[u8]) -> Result<()> {
+        let Self { bolt: Some(bolt), outbox, mailbox, state, .. } = self else { return Ok(()) };
+        let (timer, time) = match alarm {
+            Alarm::Clock => (Timer::Clock(Timestamp(time)), outbox.instance.watermark),
+            _ => (Timer::EventTime(Timestamp(time)), Timestamp(time).max(outbox.sent_watermark())),
         };
-        if keyed {
-            self.table.try_retain(|key, state| keep(Some(key), state))?;
-        } else if !keep(None, &mut self.own)? {
-            self.own = B::State::default();
+        outbox.instance.time = time;
+        let mut context =
+            Context::new(outbox, mailbox, Roots::NONE).with_key(hash, key, &mut state.timers);
+        bolt.timer(timer, state.values.entry(hash, key), &mut context)?;
+        if context.cleared {
+            state.values.remove(hash, key);
         }
         Ok(())
     }
 
+    /// Moves the watermark on, and fires the timers that it passes.
+    pub fn advance(&mut self, watermark: Timestamp) -> Result<()> {
+        if watermark <= self.outbox.instance.watermark {
+            return Ok(());
+        }
+        self.call(|bolt, context| bolt.flush(watermark, context))?;
+        self.outbox.instance.watermark = watermark;
+        self.fire(false, watermark)
+    }
+
+    /// Runs the bolt to its end: every timer that is left, but none that those set, and then `finish`.
+    pub fn finish(
+        &mut self,
+        call: impl Fn(&mut B, &mut B::State, &mut Context<B>) -> Result<()>,
+    ) -> Result<()> {
+        self.outbox.instance.has_ended = true;
+        let mut key = Vec::new();
+        for alarm in [Alarm::EventTime, Alarm::Clock] {
+            while let State { values, timers } = &mut self.state
+                && let Some((time, hash)) =
+                    timers[alarm as usize].pop(i64::MAX, &mut key, |it| values.prefetch(it))
+            {
+                self.ring(alarm, time, hash, &key)?;
+            }
+        }
+        self.for_each_state(call)?;
+        self.call(|bolt, context| bolt.flush(Timestamp::MAX, context))
+    }
+
     /// Drops the bolt, and serves its tickets and emitters until they are all gone.
-    pub fn close(self) -> Result<Outbox> {
-        let Self { bolt, mut outbox, mailbox, .. } = self;
-        drop(bolt);
+    pub fn close(&mut self) -> Result<()> {
+        let Self { bolt, outbox, mailbox, .. } = self;
+        *bolt = None;
         loop {
             let last = !mailbox.has_senders();
-            mailbox.deliver(&mut outbox)?;
+            mailbox.deliver(outbox)?;
             if last {
-                return Ok(outbox);
+                return Ok(());
             }
             outbox.flush();
             outbox.instance.check_stop()?;
             let board = &outbox.instance.board;
+            board.take(ardea_transport::Order::Checkpoint);
             let ready = || board.has_orders() || !mailbox.has_senders();
             board.doorbell.wait(ardea_transport::Reason::CONTROL, None, ready);
         }

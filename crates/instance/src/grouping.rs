@@ -97,14 +97,14 @@ impl Route {
                 return Err(Fatal::error(format!("`{}` has no custom grouping", reader.name)));
             }
         };
-        let shape = Shape::of(plan, reader);
+        let shape = Shape::of(plan, channel.to.component);
         Ok(Self { reader: reader.name.clone(), first, instances, shape, rule })
     }
 
     /// A route to no instance, which shows every tuple to `chooser`.
     pub fn tap(origin: Origin, chooser: Chooser) -> Self {
         let rule = Rule::Custom { chooser, origin, scratch: Encoded::default() };
-        let shape = Shape { keyed: false, tracked: false };
+        let shape = Shape { keyed: false, tracked: false, timed: false };
         Self { reader: String::new(), first: 0, instances: 0, shape, rule }
     }
 

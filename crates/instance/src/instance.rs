@@ -5,8 +5,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Error, Result};
+use ardea_state::Snapshot;
 use ardea_transport::{Board, Order, Shared};
 
+use crate::Timestamp;
+use crate::intake::Gate;
+use crate::letters::Letters;
+use crate::saver::{Kind, Saver};
 use crate::wiring::Wiring;
 
 /// An error that a restart can't cure, such as bad input. It fails the job at once.
@@ -17,6 +22,11 @@ impl Fatal {
     /// The error to return.
     pub fn error(message: impl Into<String>) -> Error {
         Self(message.into()).into()
+    }
+
+    /// Makes any error fatal, with its causes.
+    pub fn from_error(error: Error) -> Error {
+        Self::error(format!("{error:#}"))
     }
 }
 
@@ -46,21 +56,46 @@ pub struct Instance {
     index: usize,
     parallelism: usize,
     restarts: u32,
+    job: String,
+    attempt: u64,
+    is_bounded: bool,
     pub(crate) board: Shared<Board>,
+    /// What tuples are emitted with.
+    pub(crate) time: Timestamp,
+    pub(crate) watermark: Timestamp,
+    /// Its inputs have ended, so new timers are dropped.
+    pub(crate) has_ended: bool,
+    /// An error now isn't the fault of the tuple in hand.
+    pub(crate) blameless: bool,
+    pub(crate) gate: Gate,
+    pub(crate) letters: Letters,
+    /// If there are checkpoints.
+    pub(crate) saver: Option<Saver>,
     /// Each metric's name, whether it is a gauge, and its value.
     metrics: Vec<(&'static str, bool, Shared<AtomicU64>)>,
 }
 
 impl Instance {
-    pub(crate) fn new(wiring: &Wiring) -> Self {
-        Self {
+    pub(crate) fn new(wiring: &Wiring) -> Result<Self> {
+        let plan = &wiring.assignment.plan;
+        Ok(Self {
             name: wiring.component().name.clone(),
             index: wiring.assignment.instance.index,
             parallelism: wiring.component().parallelism,
             restarts: wiring.assignment.incarnation,
+            job: wiring.assignment.attempt.job.clone(),
+            attempt: wiring.assignment.attempt.number,
+            is_bounded: plan.is_bounded(wiring.assignment.instance.component),
             board: wiring.board(),
+            time: Timestamp::MIN,
+            watermark: Timestamp::MIN,
+            has_ended: false,
+            blameless: false,
+            gate: Gate::new(wiring.component()),
+            letters: Letters::default(),
+            saver: plan.is_checkpointed().then(|| Saver::start(wiring)).transpose()?,
             metrics: Vec::new(),
-        }
+        })
     }
 
     /// The component's name.
@@ -81,6 +116,35 @@ impl Instance {
     /// How often this copy has been restarted.
     pub fn restarts(&self) -> u32 {
         self.restarts
+    }
+
+    /// Names the job, which is the same in each run that resumes it.
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
+    /// A number that grows with each rewind and each resume of the job. Without checkpoints it is 0.
+    pub fn attempt(&self) -> u64 {
+        self.attempt
+    }
+
+    /// Whether its input is sure to end.
+    pub fn is_bounded(&self) -> bool {
+        self.is_bounded
+    }
+
+    /// The event time of the tuple or the timer in hand, or else the watermark. What is emitted
+    /// gets this time. Without event time it is [`Timestamp::MIN`].
+    #[inline(always)]
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// No tuple that is yet to come is earlier than this. Once the inputs have ended, it is
+    /// [`Timestamp::MAX`].
+    #[inline(always)]
+    pub fn watermark(&self) -> Timestamp {
+        if self.has_ended { Timestamp::MAX } else { self.watermark }
     }
 
     /// Adds to a counter, which keeps its count through a restart.
@@ -123,6 +187,25 @@ impl Instance {
     /// A handle with which another thread can end a spout's or a source's wait.
     pub fn waker(&self) -> Waker {
         Waker(self.board.clone())
+    }
+
+    pub(crate) fn saver(&mut self) -> &mut Saver {
+        self.saver.as_mut().expect("a topology with checkpoints")
+    }
+
+    /// Whether its checkpoint files can't be written just now.
+    pub(crate) fn is_blocked(&mut self) -> Result<bool> {
+        self.saver.as_mut().map_or(Ok(false), Saver::is_blocked)
+    }
+
+    /// Completes its part of a checkpoint with its dead letters and its counts.
+    pub(crate) fn report(&mut self, checkpoint: u64, snapshot: Snapshot) -> Result<()> {
+        self.place(String::new)?;
+        let (letters, counts) = (std::mem::take(&mut self.letters.unsaved), self.board.counts());
+        if letters.count() > 0 {
+            self.saver().write(Kind::Letters, letters)?;
+        }
+        self.saver().report(checkpoint, Snapshot { counts, ..snapshot })
     }
 
     pub(crate) fn check_stop(&self) -> Result<()> {

@@ -1,39 +1,53 @@
 //! The component traits, and the loop that runs one instance of a component: groupings, acks,
-//! ticks and the end of the input. Nothing here knows of schedulers or connectors.
+//! barriers, watermarks and timers. Nothing here knows of schedulers or connectors.
 
 mod acks;
+mod alignment;
 mod bolt;
 mod bolt_loop;
+mod bolt_markers;
 mod bolt_test;
 mod envelope;
 mod executor;
 mod grouping;
 mod inbox;
 mod instance;
+mod intake;
+mod ledger;
+mod letters;
+mod marker;
 mod outbox;
+mod output;
 mod pace;
+mod partitions;
 mod record;
+mod saver;
 mod sink;
 mod source;
 mod source_spout;
 mod spout;
 mod spout_loop;
 mod ticket;
+mod time;
 mod trees;
 mod tuple;
 mod value;
 mod wiring;
 
 pub use anyhow::{Error, Result};
-pub use bolt::{Bolt, Context};
+pub use bolt::{Bolt, Context, Timer};
 pub use bolt_test::{BoltOutput, BoltTest};
 pub use grouping::Grouping;
 pub use instance::{Fatal, Instance, Waker};
+pub use intake::Steps;
+pub use letters::BadRecord;
+pub use output::Output;
 pub use record::Record;
-pub use sink::Sink;
+pub use sink::{Batch, Sink, SinkContext};
 pub use source::{Source, SourceContext};
 pub use spout::{Failure, Next, Spout, SpoutContext};
 pub use ticket::{Emitter, Ticket};
+pub use time::Timestamp;
 pub use tuple::{Feeds, Tuple, Variant};
 pub use value::Serde;
 
@@ -43,7 +57,7 @@ pub mod encoding {
     pub use ardea_transport::{Decoder, Encoder, Item};
 
     pub use crate::tuple::{Emit, Encoded, Fields, Origin};
-    pub use crate::value::{Encode, Key, Value};
+    pub use crate::value::{Encode, EncodeKey, Key, Value};
 }
 
 /// What a process needs to run instances.
@@ -53,11 +67,13 @@ pub mod hosting {
     pub use crate::grouping::Chooser;
     pub use crate::inbox::take_tuple_in_hand;
     pub use crate::instance::Stopped;
-    pub use crate::sink::run_sink;
-    pub use crate::source::describe_partitions;
+    pub use crate::record::{REST, Values};
+    pub use crate::sink::{caveat, run_sink};
+    pub use crate::source::list_partitions;
     pub use crate::source_spout::run_source;
     pub use crate::spout_loop::run_spout;
-    pub use crate::wiring::{Assignment, Reporter, Wire, Wiring};
+    pub use crate::time::{TimeReader, micros, zone};
+    pub use crate::wiring::{Assignment, BuildChooser, Link, Wire, Wiring, Word};
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Everything that an instance sends: tuples, acks and markers.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::Result;
@@ -7,12 +8,13 @@ use ardea_plan::{Guarantee, Lane};
 use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Order, Reason, Writer};
 
 use crate::acks::{Acks, Returns};
-use crate::envelope::{END, Envelope, Roots, Shape, edge};
+use crate::envelope::{Envelope, Roots, Shape, edge};
 use crate::grouping::Route;
 use crate::inbox::Inbox;
+use crate::marker::Marker;
 use crate::tuple::{Emit, Origin};
-use crate::wiring::{Assignment, Wire, Wiring};
-use crate::{Fatal, Instance};
+use crate::wiring::{Assignment, Link, Wire, Wiring, Word};
+use crate::{Fatal, Instance, Timestamp};
 
 /// With this much room in a batch, a small tuple's fields need no checks of their own.
 const AMPLE: usize = 64;
@@ -32,12 +34,16 @@ pub struct Outbox {
     pub routes: Vec<Vec<Route>>,
     outlets: Vec<Outlet>,
     chosen: Vec<usize>,
-    /// Not yet on the board.
     emitted: u64,
+    /// How many of those are on the board.
+    published: u64,
+    link: Arc<dyn Link>,
+    /// The last watermark that it sent and whether it was idle, if its tuples have event time.
+    watermark: Option<(Timestamp, bool)>,
 }
 
 impl Outbox {
-    pub fn new(wiring: &mut Wiring) -> Result<Self> {
+    pub fn new(wiring: &Wiring) -> Result<Self> {
         let mut routes: Vec<_> = wiring.component().streams.iter().map(|_| Vec::new()).collect();
         let (mut outlets, mut acks) = (Vec::new(), Acks::default());
         let Assignment { plan, instance, wires, .. } = &wiring.assignment;
@@ -53,16 +59,19 @@ impl Outbox {
             };
             let input = &plan.components[to].inputs[position];
             let (_, stream) = plan.origin(input).expect("a valid plan");
-            let (origin, chooser) =
-                (Origin::of_input(plan, input), wiring.choosers.remove(&(to, position)));
+            let (origin, chooser) = (
+                Origin::of_input(plan, input),
+                wiring.choosers.get(&(to, position)).map(|build| build()),
+            );
             routes[stream].push(Route::new(plan, (input, origin), wires, outlets.len(), chooser)?);
             for wire in wires {
                 outlets.push(Outlet { writer: wiring.arena.writer(wire.slot)?, salt: wire.salt() });
             }
         }
-        let (instance, guarantee) = (Instance::new(wiring), plan.guarantee());
+        let watermark = plan.is_timed(instance.component).then_some((Timestamp::MIN, false));
+        let (instance, guarantee) = (Instance::new(wiring)?, plan.guarantee());
         let returns = Returns { inbox: Inbox::new(wiring, true)?, arrived: Vec::new() };
-        Ok(Self {
+        let mut this = Self {
             instance,
             guarantee,
             acks,
@@ -71,7 +80,14 @@ impl Outbox {
             outlets,
             chosen: Vec::new(),
             emitted: 0,
-        })
+            published: 0,
+            link: wiring.link.clone(),
+            watermark,
+        };
+        if plan.is_checkpointed() {
+            this.mark(Marker::Begin(wiring.assignment.attempt.number))?;
+        }
+        Ok(this)
     }
 
     /// Sends a tuple to its stream's readers, and returns the XOR of the new edges.
@@ -84,7 +100,7 @@ impl Outbox {
         {
             self.emitted += 1;
             let (shape, outlet) = (route.shape, route.first + index);
-            let envelope = Envelope { hash, roots: Roots::one(root) };
+            let envelope = Envelope { hash, time: self.instance.time, roots: Roots::one(root) };
             return match self.try_send(outlet, shape, envelope, &tuple) {
                 Some(edge) => Ok(edge),
                 None => self.send_waiting(outlet, shape, hash, roots, &{ tuple }),
@@ -111,7 +127,12 @@ impl Outbox {
             let (shape, first) = (route.shape, route.first);
             for at in 0..self.chosen.len() {
                 let outlet = first + self.chosen[at];
-                edges ^= match self.try_send(outlet, shape, Envelope { hash, roots }, tuple) {
+                edges ^= match self.try_send(
+                    outlet,
+                    shape,
+                    Envelope { hash, time: self.instance.time, roots },
+                    tuple,
+                ) {
                     Some(edge) => edge,
                     None => self.send_waiting(outlet, shape, hash, &roots, tuple)?,
                 };
@@ -160,8 +181,9 @@ impl Outbox {
         &roots: &Roots<&[u8]>,
         tuple: &dyn Emit,
     ) -> Result<u64> {
+        let time = self.instance.time;
         let encode = |encoder: &mut Encoder<'_>| {
-            shape.write(Envelope { hash, roots }, encoder);
+            shape.write(Envelope { hash, time, roots }, encoder);
             tuple.encode(encoder);
         };
         let (len, max_body) =
@@ -226,10 +248,11 @@ impl Outbox {
         self.instance.board.failed.fetch_add(1, Relaxed);
         roots.for_each(|root| self.acks.fail(root));
         match self.guarantee {
-            Guarantee::ExactlyOnce => Err(Fatal::error(
-                "a tuple was failed, or its ticket dropped, and exactly-once can't send it again; \
-                 ack it, or use at-least-once",
-            )),
+            // A bolt that unwinds for a rewind drops its tickets.
+            Guarantee::ExactlyOnce => {
+                self.instance.check_stop()?;
+                anyhow::bail!("a tuple was failed, or its ticket dropped")
+            }
             _ => Ok(()),
         }
     }
@@ -250,7 +273,14 @@ impl Outbox {
 
     /// Brings the board's count up to date.
     pub fn publish(&mut self) {
-        self.instance.board.emitted.fetch_add(std::mem::take(&mut self.emitted), Relaxed);
+        let new = self.emitted - std::mem::replace(&mut self.published, self.emitted);
+        self.instance.board.emitted.fetch_add(new, Relaxed);
+    }
+
+    /// How many tuples it has emitted.
+    #[inline(always)]
+    pub fn sent(&self) -> u64 {
+        self.emitted
     }
 
     /// Whether an earlier incarnation ran the component to its end.
@@ -258,12 +288,41 @@ impl Outbox {
         self.instance.board.finished.load(SeqCst)
     }
 
-    /// Tells every reader that nothing more will come. Telling them twice does no harm.
-    pub fn end(&mut self) -> Result<()> {
-        self.flush();
-        self.instance.board.finished.store(true, SeqCst);
+    fn mark(&mut self, marker: Marker) -> Result<()> {
+        let body = marker.encode();
         (0..self.outlets.len())
-            .try_for_each(|it| self.wait_until(it, |writer| writer.try_mark(END)))
+            .try_for_each(|it| self.wait_until(it, |writer| writer.try_mark(&body)))
+    }
+
+    pub fn sent_watermark(&self) -> Timestamp {
+        self.watermark.map_or(Timestamp::MIN, |it| it.0)
+    }
+
+    /// Passes a watermark on, if it is news.
+    pub fn send_watermark(&mut self, time: Timestamp, idle: bool) -> Result<()> {
+        let time = time.max(self.sent_watermark());
+        if self.watermark.is_none_or(|it| it == (time, idle)) {
+            return Ok(());
+        }
+        self.watermark = Some((time, idle));
+        self.mark(if idle { Marker::Idle(time) } else { Marker::Watermark(time) })
+    }
+
+    pub fn send_barrier(&mut self, checkpoint: u64) -> Result<()> {
+        self.publish();
+        self.mark(Marker::Barrier(checkpoint))
+    }
+
+    /// Tells every reader that no more tuples will come. Telling them twice does no harm.
+    pub fn end(&mut self, newest: Timestamp) -> Result<()> {
+        self.flush();
+        self.watermark = None;
+        if self.guarantee == Guarantee::ExactlyOnce {
+            self.mark(Marker::End(newest))?;
+            return Ok(self.link.tell(Word::Drained)?);
+        }
+        self.instance.board.finished.store(true, SeqCst);
+        self.mark(Marker::End(newest))
     }
 }
 

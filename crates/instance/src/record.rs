@@ -17,6 +17,10 @@ const MAX_DEPTH: usize = 128;
 /// How much of a tuple a message shows, in characters.
 const SHOWN: usize = 300;
 
+/// The name of a last field that holds a map of more fields, where a stream has no fixed schema.
+/// If it is the only field, it can hold any value.
+pub const REST: &str = "*";
+
 /// Any tuple, with its fields found by name. It serializes as a map.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
@@ -53,13 +57,27 @@ impl<'a> Record<'a> {
         self.values
     }
 
+    /// The value of a field, still encoded.
+    pub fn field(&self, name: &str) -> Option<&'a [u8]> {
+        let position = self.fields().iter().position(|field| field == name || field == REST)?;
+        let value = key::field(self.values, position).ok()?;
+        let mut rest = Decoder::new(value);
+        match rest.item() {
+            _ if self.fields()[position] == name => Some(value),
+            Ok(Item::Map(len)) => {
+                let mut entries = (0..len).map_while(|_| rest.value().ok().zip(rest.value().ok()));
+                entries.find(|it| Decoder::new(it.0).text() == Some(name)).map(|it| it.1)
+            }
+            _ => None,
+        }
+    }
+
     /// The value of a field.
     pub fn get<T: Value<'a>>(&self, name: &str) -> Result<T> {
-        let position = self.fields().iter().position(|field| field == name);
-        let position = position.ok_or_else(|| {
+        let value = self.field(name).ok_or_else(|| {
             anyhow!("there is no field `{name}`; {}", suggest(name, self.fields()))
         })?;
-        T::decode(&mut Decoder::new(key::field(self.values, position)?))
+        T::decode(&mut Decoder::new(value))
             .with_context(|| format!("can't read the field `{name}`"))
     }
 }
@@ -81,7 +99,46 @@ impl fmt::Display for Record<'_> {
 impl Serialize for Record<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let next = NextValue { decoder: &Cell::new(Decoder::new(self.values)), depth: 0 };
-        serializer.collect_map(self.fields().iter().map(|name| (name, &next)))
+        let named = match self.fields() {
+            [only] if only == REST => return next.serialize(serializer),
+            [named @ .., last] if last == REST => named,
+            all => return serializer.collect_map(all.iter().map(|name| (name, &next))),
+        };
+        let mut map = serializer.serialize_map(None)?;
+        named.iter().try_for_each(|name| map.serialize_entry(name, &next))?;
+        let mut rest = next.decoder.get();
+        if let Ok(Item::Map(len)) = rest.item() {
+            next.decoder.set(rest);
+            (0..len).try_for_each(|_| map.serialize_entry(&next, &next))?;
+        }
+        map.end()
+    }
+}
+
+/// Encoded values, which serialize as themselves if there is one and otherwise as a list.
+pub struct Values<'a>(pub &'a [u8]);
+
+impl Serialize for Values<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (next, mut all) = (
+            NextValue { decoder: &Cell::new(Decoder::new(self.0)), depth: 0 },
+            Decoder::new(self.0),
+        );
+        match std::iter::from_fn(|| all.value().ok()).count() {
+            0 => serializer.serialize_none(),
+            1 => next.serialize(serializer),
+            count => serializer.collect_seq(std::iter::repeat_n(&next, count)),
+        }
+    }
+}
+
+/// Words for whose state has this key.
+pub fn show_key(key: &[u8]) -> String {
+    match key {
+        [] => "the instance".to_owned(),
+        key => {
+            format!("the key {:.SHOWN$}", serde_json::to_string(&Values(key)).unwrap_or_default())
+        }
     }
 }
 

@@ -1,24 +1,24 @@
 //! Sources: spouts whose input can be read again from a position.
 
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use ardea_plan::{Guarantee, Partition};
+use ardea_plan::{Component, Partition};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::envelope::Roots;
-use crate::source_spout::{Kept, Ledger};
+use crate::intake::Intake;
+use crate::ledger::Kept;
 use crate::spout::Sending;
 use crate::tuple::Emit;
-use crate::{Instance, Next};
+use crate::{Instance, Next, Timestamp};
 
 /// A component that reads partitions, each from a position.
 ///
-/// The engine spreads the partitions over the instances, keeps their positions, and sends failed
-/// tuples again. Each instance has a clone of the source.
+/// The engine spreads the partitions over the instances, keeps their positions, and goes back
+/// to them after a failure. Each instance has a clone of the source, and a new one at each rewind.
 pub trait Source: Clone + Send + Sync + 'static {
     /// What it emits: a struct, or an enum for several streams.
     type Out<'a>: Emit;
@@ -30,10 +30,21 @@ pub trait Source: Clone + Send + Sync + 'static {
     /// Lists the partitions. It is called once, before anything starts.
     fn partitions(&self) -> Result<Vec<Self::Partition>>;
 
+    /// The same, for a source with a `max_delay`, where each partition has a watermark. Input that
+    /// is in one order must then be in one partition.
+    fn ordered_partitions(&self) -> Result<Vec<Self::Partition>> {
+        self.partitions()
+    }
+
     /// How much there is to read, in any unit, if the partition has an end. Such partitions are
     /// read one after another, and others in turns.
     fn size(&self, _partition: &Self::Partition) -> Option<u64> {
         None
+    }
+
+    /// What users call a partition. A resumed job knows it by this, even if the rest of it has changed.
+    fn name(&self, partition: &Self::Partition) -> String {
+        format!("partition {}", serde_json::to_string(partition).unwrap_or_default())
     }
 
     /// Emits a tuple or a batch from `position`, moves it past them, and says when this partition
@@ -46,30 +57,51 @@ pub trait Source: Clone + Send + Sync + 'static {
     ) -> Result<Next>;
 }
 
-/// A source's partitions, as the plan holds them.
-pub fn describe_partitions<S: Source>(
-    source: &S,
-    partitions: Vec<S::Partition>,
-) -> Result<Vec<Partition>> {
-    let describe = |it| Ok(Partition { size: source.size(&it), id: serde_json::to_value(it)? });
-    partitions.into_iter().map(describe).collect()
+/// Gives a source's component its partitions.
+pub fn list_partitions<S: Source>(source: &S, component: &mut Component) -> Result<()> {
+    component.time.iter().try_for_each(|it| crate::time::TimeReader::new(it).map(drop))?;
+    let is_ordered = component.time.as_ref().is_some_and(|it| it.max_delay.is_some());
+    let partitions = if is_ordered { source.ordered_partitions() } else { source.partitions() }?;
+    let describe = |it| {
+        Ok(Partition {
+            name: source.name(&it),
+            size: source.size(&it),
+            id: serde_json::to_value(it)?,
+        })
+    };
+    component.set_partitions(partitions.into_iter().map(describe).collect::<Result<_>>()?);
+    Ok(())
 }
 
 /// A source's view of the engine.
-pub struct SourceContext<'a, S> {
+pub struct SourceContext<'a, S: Source> {
     pub(crate) sending: &'a mut Sending<Kept>,
-    pub(crate) ledger: &'a mut Ledger,
-    pub(crate) source: PhantomData<fn() -> S>,
+    pub(crate) intake: &'a mut Intake<S>,
 }
 
 impl<S: Source> SourceContext<'_, S> {
     /// Emits a tuple. It waits while a reader is behind.
     #[inline(always)]
     pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
-        match self.sending.outbox.guarantee {
-            Guarantee::ExactlyOnce => self.sending.outbox.emit(tuple, &Roots::NONE).map(drop),
-            _ => self.ledger.keep(tuple, self.sending),
+        self.intake.allowance -= 1;
+        match self.intake.is_direct {
+            true => self.sending.outbox.emit(tuple, &Roots::NONE).map(drop),
+            false => self.intake.take(None, tuple, self.sending),
         }
+    }
+
+    /// Emits a tuple with its event time, which counts if the source has a `time`.
+    #[inline(always)]
+    pub fn emit_at(&mut self, time: Timestamp, tuple: S::Out<'_>) -> Result<()> {
+        self.intake.allowance -= 1;
+        self.intake.take(Some(time), tuple, self.sending)
+    }
+
+    /// Whether [`Source::read`] should return soon, for a checkpoint or for the source's rate. One
+    /// that emits long batches should ask between tuples.
+    #[inline(always)]
+    pub fn is_interrupted(&self) -> bool {
+        self.intake.allowance <= 0 || self.board.has_orders()
     }
 
     /// Adds to how much has been read, in the unit of [`Source::size`], for the progress bar.
@@ -80,7 +112,7 @@ impl<S: Source> SourceContext<'_, S> {
     }
 }
 
-impl<S> Deref for SourceContext<'_, S> {
+impl<S: Source> Deref for SourceContext<'_, S> {
     type Target = Instance;
 
     fn deref(&self) -> &Instance {
@@ -88,7 +120,7 @@ impl<S> Deref for SourceContext<'_, S> {
     }
 }
 
-impl<S> DerefMut for SourceContext<'_, S> {
+impl<S: Source> DerefMut for SourceContext<'_, S> {
     fn deref_mut(&mut self) -> &mut Instance {
         &mut self.sending.outbox.instance
     }

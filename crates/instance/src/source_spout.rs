@@ -1,241 +1,143 @@
-//! Runs a source as a spout, and decides when its positions are safe to report.
-//!
-//! At-least-once reports a position when everything before it has been acked, and keeps each tuple's
-//! bytes until then, so that one failure repeats one tuple. At-most-once reports a position before
-//! the tuples that it covers leave.
+//! Runs a source as a spout: its partitions in turn, at its rate, with its watermark.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::marker::PhantomData;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ardea_plan::{Guarantee, Position, Share, Stream};
+use ardea_plan::{Position, Stream, TimeSource};
 
-use crate::envelope::Roots;
+use crate::intake::Intake;
+use crate::ledger::Kept;
+use crate::partitions::{Partitions, sooner};
 use crate::spout::Sending;
-use crate::spout_loop::SpoutLoop;
-use crate::tuple::{Emit, Encoded, Origin};
-use crate::wiring::{Reporter, Wiring};
-use crate::{Failure, Fatal, Next, Record, Source, SourceContext, Spout, SpoutContext};
+use crate::spout_loop::{Hooks, SpoutLoop};
+use crate::wiring::Wiring;
+use crate::{Failure, Next, Source, SourceContext, Spout, SpoutContext, Steps, Timestamp};
 
-/// The time between two positions of a busy source, under at-least-once.
-const STRETCH: Duration = Duration::from_millis(50);
-/// Under at-most-once, how long a busy source reads before it waits for the master's record.
-const HOLD: Duration = Duration::from_millis(5);
-/// A tuple that fails this often fails the job.
-const MAX_FAILURES: u32 = 20;
-/// The wait before a failed tuple is sent again doubles from 1 ms up to this.
-const MAX_BACKOFF: Duration = Duration::from_secs(4);
-/// With this many failed tuples waiting, nothing new is read.
-const MAX_RETRIES_WAITING: usize = 1000;
-/// A larger buffer isn't kept for the next tuple.
-const MAX_SPARE: usize = 16 << 10;
+/// The time between two watermarks of a busy source.
+const WATERMARK_EVERY: Duration = Duration::from_millis(20);
+/// How much of its rate a source may save up.
+const BURST: f64 = 0.05;
 
-/// Runs one instance of a source to its end.
-pub fn run_source<S: Source>(source: S, mut wiring: Wiring) -> Result<()> {
-    let shares = std::mem::take(&mut wiring.assignment.shares);
-    let ledger = Ledger {
-        reporter: std::mem::replace(&mut wiring.reporter, Box::new(|_| Ok(()))),
-        stretches: VecDeque::from([Stretch::default()]),
-        first: 0,
-        held: Vec::new(),
-        spare: Vec::new(),
-    };
-    let streams = wiring.component().streams.clone();
-    let build = || {
-        let parts = shares.into_iter().filter(|share| share.position != Position::End);
-        let parts = parts.map(Part::new).collect::<Result<_>>()?;
-        let (retries, closed_at) = (BTreeMap::new(), Instant::now());
-        Ok(Reading {
-            source,
-            streams,
-            parts,
-            ledger,
-            retries,
-            failures: 0,
-            closed_at,
-            rest: (0, None),
-        })
-    };
-    SpoutLoop::run(build, Reading::after_pass, wiring)
-}
+/// Builds the steps that are fused into a source.
+pub type BuildSteps<'a, S> = &'a dyn Fn() -> Box<dyn Steps<S>>;
 
-/// A tuple that may have to be sent again.
-pub struct Kept {
-    tuple: Encoded,
-    stretch: u64,
-    failures: u32,
-}
-
-/// What was read between two sets of positions.
-#[derive(Default)]
-struct Stretch {
-    unacked: usize,
-    /// Those at its end.
-    positions: Vec<(usize, Position)>,
-}
-
-pub struct Ledger {
-    reporter: Reporter,
-    /// The last is still open.
-    stretches: VecDeque<Stretch>,
-    /// The number of the first.
-    first: u64,
-    /// At-most-once: the tuples of the open stretch.
-    held: Vec<Encoded>,
-    spare: Vec<Encoded>,
-}
-
-impl Ledger {
-    pub fn keep(&mut self, tuple: impl Emit, sending: &mut Sending<Kept>) -> Result<()> {
-        let mut encoded = self.spare.pop().unwrap_or_default();
-        encoded.set(&tuple);
-        if sending.outbox.guarantee == Guarantee::AtMostOnce {
-            self.held.push(encoded);
-            return Ok(());
-        }
-        self.open().unacked += 1;
-        let stretch = self.first + self.stretches.len() as u64 - 1;
-        let root = sending.begin();
-        let edges = sending.outbox.emit(tuple, &Roots::one(root))?;
-        sending.track(root, edges, Kept { tuple: encoded, stretch, failures: 0 });
-        Ok(())
-    }
-
-    fn open(&mut self) -> &mut Stretch {
-        self.stretches.back_mut().expect("an open stretch")
-    }
-
-    fn recycle(&mut self, tuple: Encoded) {
-        if tuple.values.capacity() <= MAX_SPARE {
-            self.spare.push(tuple);
-        }
-    }
-
-    /// Reports the positions of the closed stretches that have nothing unacked in or before them.
-    #[inline]
-    fn report(&mut self) -> Result<()> {
-        while self.stretches.len() > 1
-            && let Some(stretch) = self.stretches.pop_front_if(|stretch| stretch.unacked == 0)
-        {
-            self.first += 1;
-            (self.reporter)(stretch.positions)?;
-        }
-        Ok(())
-    }
-}
-
-struct Part<S: Source> {
-    number: usize,
-    partition: S::Partition,
-    position: S::Position,
-    has_end: bool,
-    started: bool,
-    /// Its position at the end of the last stretch.
-    closed: Position,
-    /// It isn't read before this time, unless the count of wakes moves on from this.
-    due: Option<(Instant, u64)>,
-}
-
-impl<S: Source> Part<S> {
-    fn new(Share { number, partition, position: closed }: Share) -> Result<Self> {
-        let position = match &closed {
-            Position::At(position) => serde_json::from_value(position.clone())?,
-            _ => S::Position::default(),
+/// Runs one instance of a source to its end. Its tuples go through the steps, if there are any.
+pub fn run_source<S: Source>(
+    source: &S,
+    steps: Option<BuildSteps<'_, S>>,
+    wiring: Wiring,
+) -> Result<()> {
+    wiring.attempts(|wiring| {
+        let (component, shares) = (wiring.component(), &wiring.assignment.attempt.shares);
+        let time = component.time.as_ref();
+        let readers = component.parallelism.min(component.partition_count).max(1);
+        let mut reading = Reading {
+            source: source.clone(),
+            streams: component.streams.clone(),
+            parts: Partitions::new(
+                shares,
+                component.max_delay().zip(time.map(|it| it.idle_after)),
+            )?,
+            intake: Intake::new(wiring, steps.map(|build| build()))?,
+            follows_clock: time.is_some_and(|it| it.source == TimeSource::Clock),
+            rate: component.rate.map(|it| (it / readers as f64, 1.0, Instant::now())),
+            wakes: 0,
+            marked_at: Instant::now(),
         };
-        let has_end = partition.size.is_some();
-        let partition = serde_json::from_value(partition.id)?;
-        Ok(Self { number, partition, position, has_end, started: false, closed, due: None })
-    }
+        let hooks = Hooks { after_pass: Reading::after_pass, seal: Reading::seal };
+        SpoutLoop::run(&mut reading, hooks, None, wiring)
+    })
 }
 
 struct Reading<S: Source> {
     source: S,
     streams: Vec<Stream>,
-    /// The first is read next.
-    parts: VecDeque<Part<S>>,
-    ledger: Ledger,
-    /// Failed tuples, by when they are due and then in the order of their failures.
-    retries: BTreeMap<(Instant, u64), Kept>,
-    failures: u64,
-    closed_at: Instant,
-    /// How many partitions in a row had nothing more, and the first time that one asked for.
-    rest: (usize, Option<Next>),
+    parts: Partitions<S>,
+    intake: Intake<S>,
+    follows_clock: bool,
+    /// Records a second, how many it may read now, and when that was.
+    rate: Option<(f64, f64, Instant)>,
+    wakes: u64,
+    marked_at: Instant,
 }
 
 impl<S: Source> Reading<S> {
-    /// Reads the first partition once.
+    /// Reads until one partition has more, or all rest.
     #[inline(always)]
     fn read(&mut self, sending: &mut Sending<Kept>) -> Result<Next> {
-        let Some(part) = self.parts.front_mut() else { return Ok(Next::Done) };
-        let next = match part.due {
-            Some((due, wakes)) if wakes == sending.wakes && due > Instant::now() => Next::At(due),
-            _ => {
-                part.started = true;
-                let context =
-                    &mut SourceContext { sending, ledger: &mut self.ledger, source: PhantomData };
-                self.source.read(&part.partition, &mut part.position, context)?
+        self.intake.allowance = i64::MAX;
+        if let Some((rate, saved, at)) = &mut self.rate {
+            let now = Instant::now();
+            *saved = (*saved + (now - std::mem::replace(at, now)).as_secs_f64() * *rate)
+                .min(1.0 + *rate * BURST);
+            if *saved < 1.0 {
+                return Ok(Next::At(
+                    now + Duration::from_secs_f64(((1.0 - *saved) / *rate).max(0.001)),
+                ));
             }
-        };
-        part.due = if let Next::At(due) = next { Some((due, sending.wakes)) } else { None };
-        let rest = std::mem::take(&mut self.rest);
-        match next {
-            Next::More if part.has_end => {}
-            Next::More => self.parts.rotate_left(1),
-            Next::Done => {
-                self.ledger.open().positions.push((part.number, Position::End));
-                self.parts.pop_front();
-            }
-            Next::Idle | Next::At(_) => {
-                self.parts.rotate_left(1);
-                let soonest = rest.1.map_or(next, |other| sooner(next, other));
-                if rest.0 + 1 >= self.parts.len() {
-                    return Ok(soonest);
-                }
-                self.rest = (rest.0 + 1, Some(soonest));
+            self.intake.allowance = *saved as i64;
+        }
+        if self.parts.ready.is_empty() || self.wakes != sending.wakes {
+            self.parts.rouse(std::mem::replace(&mut self.wakes, sending.wakes) != sending.wakes);
+        }
+        while let Some(part) = self.parts.ready.front_mut() {
+            let allowed = self.intake.allowance;
+            (part.started, sending.outbox.instance.gate.newest) = (true, part.newest);
+            let context = &mut SourceContext { sending, intake: &mut self.intake };
+            let next = self.source.read(&part.partition, &mut part.position, context)?;
+            part.newest = context.gate.newest;
+            context.place(|| {
+                let position = serde_json::to_string(&part.position).unwrap_or_default();
+                format!("{}, before {position}", part.name)
+            })?;
+            let records = allowed - self.intake.allowance;
+            self.rate.iter_mut().for_each(|it| it.1 -= records as f64);
+            self.parts.after_read(next, records > 0)?;
+            if records > 0 && !self.parts.ready.is_empty() || next == Next::More {
+                return Ok(Next::More);
             }
         }
-        Ok(Next::More)
+        Ok(self.parts.wait())
     }
 
-    fn after_pass(&mut self, context: &mut SpoutContext<Self>, busy: bool) -> Result<()> {
-        let Sending { outbox, .. } = &mut context.sending;
-        let due = match outbox.guarantee {
-            Guarantee::ExactlyOnce => false,
-            Guarantee::AtLeastOnce => self.closed_at.elapsed() > STRETCH,
-            Guarantee::AtMostOnce if self.ledger.held.is_empty() => false,
-            Guarantee::AtMostOnce => !busy || self.closed_at.elapsed() > HOLD,
-        };
-        if !due {
-            return Ok(());
+    fn positions(&self) -> Result<BTreeMap<usize, Position>> {
+        let open = self
+            .parts
+            .open()
+            .filter(|it| it.started)
+            .map(|it| Ok((it.number, it.position(false)?)));
+        open.chain(self.parts.ended.clone().into_iter().map(Ok)).collect()
+    }
+
+    fn after_pass(&mut self, sending: &mut Sending<Kept>, busy: bool) -> Result<()> {
+        if busy {
+            self.parts.rouse(false);
         }
-        for part in self.parts.iter_mut().filter(|part| part.started) {
-            let position = Position::At(serde_json::to_value(&part.position)?);
-            if position != part.closed {
-                part.closed = position.clone();
-                self.ledger.open().positions.push((part.number, position));
+        if self.intake.ledger.is_due(sending.outbox.guarantee, busy) {
+            self.intake.ledger.close(self.positions()?, &mut sending.outbox)?;
+        }
+        if !busy || self.marked_at.elapsed() > WATERMARK_EVERY {
+            self.marked_at = Instant::now();
+            sending.outbox.instance.gate.look_at_clock();
+            let by_clock = self.follows_clock.then(|| (Timestamp::now(), false));
+            if let Some((watermark, idle)) = by_clock.or_else(|| self.parts.watermark()) {
+                self.intake.flush(watermark, sending)?;
+                sending.outbox.instance.watermark =
+                    watermark.max(sending.outbox.instance.watermark);
+                sending.outbox.send_watermark(watermark, idle)?;
             }
         }
-        if !self.ledger.open().positions.is_empty() {
-            self.ledger.stretches.push_back(Stretch::default());
-        }
-        self.ledger.report()?;
-        for tuple in std::mem::take(&mut self.ledger.held) {
-            outbox.emit(&tuple, &Roots::NONE)?;
-            self.ledger.recycle(tuple);
-        }
-        self.closed_at = Instant::now();
         Ok(())
     }
-}
 
-/// The shorter of two waits.
-fn sooner(one: Next, other: Next) -> Next {
-    match (one, other) {
-        (Next::More, _) | (_, Next::More) => Next::More,
-        (Next::At(one), Next::At(other)) => Next::At(one.min(other)),
-        (Next::Idle, _) | (_, Next::Idle) => Next::Idle,
-        (Next::Done, other) | (other, Next::Done) => other,
+    fn seal(
+        &mut self,
+        sending: &mut Sending<Kept>,
+    ) -> Result<(BTreeMap<usize, Position>, Timestamp)> {
+        self.intake.flush(Timestamp::MAX, sending)?;
+        self.after_pass(sending, false)?;
+        Ok((self.positions()?, self.parts.newest()))
     }
 }
 
@@ -245,40 +147,18 @@ impl<S: Source> Spout for Reading<S> {
 
     #[inline(always)]
     fn next(&mut self, SpoutContext { sending }: &mut SpoutContext<Self>) -> Result<Next> {
-        let mut retry = Next::Done;
-        if let Some(first) = self.retries.first_entry() {
-            if first.key().0 <= Instant::now() {
-                let (kept, root) = (first.remove(), sending.begin());
-                let edges = sending.outbox.emit(&kept.tuple, &Roots::one(root))?;
-                sending.track(root, edges, kept);
-                return Ok(Next::More);
-            }
-            retry = Next::At(first.key().0);
+        match self.intake.ledger.retry(sending)? {
+            (retry, true) => Ok(sooner(self.read(sending)?, retry)),
+            (retry, false) => Ok(retry),
         }
-        if self.retries.len() >= MAX_RETRIES_WAITING {
-            return Ok(retry);
-        }
-        Ok(sooner(self.read(sending)?, retry))
     }
 
     #[inline]
     fn ack(&mut self, kept: Kept) -> Result<()> {
-        self.ledger.stretches[(kept.stretch - self.ledger.first) as usize].unacked -= 1;
-        self.ledger.recycle(kept.tuple);
-        self.ledger.report()
+        self.intake.ledger.ack(kept)
     }
 
-    fn fail(&mut self, mut kept: Kept, why: Failure) -> Result<()> {
-        kept.failures += u32::from(why != Failure::InstanceLost);
-        if kept.failures == MAX_FAILURES {
-            let origin = &Origin::of("", self.streams[kept.tuple.stream].clone());
-            let record = Record { origin, values: &kept.tuple.values };
-            let how = if why == Failure::TimedOut { "timed out" } else { "been failed" };
-            return Err(Fatal::error(format!("the tuple {record} has {how} {MAX_FAILURES} times")));
-        }
-        let backoff = MAX_BACKOFF.min(Duration::from_millis((1 << kept.failures) / 2));
-        self.failures += 1;
-        self.retries.insert((Instant::now() + backoff, self.failures), kept);
-        Ok(())
+    fn fail(&mut self, kept: Kept, why: Failure) -> Result<()> {
+        self.intake.ledger.fail(kept, why, &self.streams)
     }
 }

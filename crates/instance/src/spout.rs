@@ -8,9 +8,13 @@ use ardea_plan::Guarantee;
 
 use crate::Instance;
 use crate::envelope::Roots;
+use crate::instance::Stopped;
 use crate::outbox::Outbox;
 use crate::trees::Trees;
 use crate::tuple::Emit;
+
+/// How many emits of a call that a rewind has overtaken are dropped, before the call is cut short.
+const MAX_DROPPED: usize = 1 << 20;
 
 /// A component that brings tuples in, and hears what became of them.
 ///
@@ -36,8 +40,8 @@ pub trait Spout: Sized {
         Ok(())
     }
 
-    /// Called when a tracked tuple and all that came of it have been processed. Only at-least-once
-    /// follows tuples; under the other guarantees this comes straight after the emit.
+    /// Called when a tracked tuple and all that came of it have been processed. Under exactly-once
+    /// that is when its checkpoint has committed, and under at-most-once straight after the emit.
     fn ack(&mut self, _id: Self::Id) -> Result<()> {
         Ok(())
     }
@@ -80,19 +84,29 @@ pub struct SpoutContext<S: Spout> {
 }
 
 impl<S: Spout> SpoutContext<S> {
-    /// Emits a tuple that isn't tracked. It waits while a reader is behind.
+    /// Emits a tuple that isn't tracked. It waits while a reader is behind. Under exactly-once, a
+    /// rewind that loses such a tuple fails the job.
     #[inline(always)]
     pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
-        self.sending.outbox.emit(tuple, &Roots::NONE).map(drop)
+        self.sending.untracked = true;
+        self.sending
+            .outbox
+            .emit(tuple, &Roots::NONE)
+            .or_else(|it| self.sending.excuse(it))
+            .map(drop)
     }
 
     /// Emits a tuple whose id comes back to [`Spout::ack`] or [`Spout::fail`], once.
     #[inline(always)]
     pub fn emit_tracked(&mut self, id: S::Id, tuple: S::Out<'_>) -> Result<()> {
         let root = self.sending.begin();
-        let edges = self.sending.outbox.emit(tuple, &Roots::one(root))?;
-        self.sending.track(root, edges, id);
-        Ok(())
+        let sent = self
+            .sending
+            .outbox
+            .emit(tuple, &Roots::one(root))
+            .or_else(|it| self.sending.excuse(it));
+        self.sending.track(root, *sent.as_ref().unwrap_or(&0), id);
+        sent.map(drop)
     }
 
     /// Emits to one instance of each reader, tracked if there is an id. The stream's grouping must
@@ -104,9 +118,11 @@ impl<S: Spout> SpoutContext<S> {
         tuple: S::Out<'_>,
     ) -> Result<()> {
         let root = if id.is_some() { self.sending.begin() } else { 0 };
-        let edges = self.sending.outbox.emit_any(&tuple, Roots::one(root), Some(index))?;
-        id.into_iter().for_each(|id| self.sending.track(root, edges, id));
-        Ok(())
+        let sent = self.sending.outbox.emit_any(&tuple, Roots::one(root), Some(index));
+        let sent = sent.or_else(|it| self.sending.excuse(it));
+        self.sending.untracked |= id.is_none();
+        id.into_iter().for_each(|id| self.sending.track(root, *sent.as_ref().unwrap_or(&0), id));
+        sent.map(drop)
     }
 
     /// The number of instances of a component that reads from this one.
@@ -135,11 +151,22 @@ pub(crate) struct Sending<Id> {
     pub trees: Trees<Id>,
     /// The ids of tuples with no tree to wait for.
     pub complete: Vec<Id>,
+    /// A tuple with no id has been emitted since the last checkpoint.
+    pub untracked: bool,
+    pub dropped: usize,
     /// How often a waker has been heard.
     pub wakes: u64,
 }
 
 impl<Id> Sending<Id> {
+    /// Lets a call that a rewind has overtaken run to its end, since the spout lives on.
+    #[cold]
+    fn excuse(&mut self, error: anyhow::Error) -> Result<u64> {
+        self.dropped += 1;
+        let rewinds = error.is::<Stopped>() && self.outbox.guarantee == Guarantee::ExactlyOnce;
+        if rewinds && self.dropped < MAX_DROPPED { Ok(0) } else { Err(error) }
+    }
+
     /// The root for a tuple that is about to be emitted, or 0 if the topology doesn't ack.
     #[inline(always)]
     pub fn begin(&mut self) -> u64 {

@@ -1,73 +1,175 @@
 //! The loop around a spout: read its acks, let it emit for a while, and sleep when it has nothing.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ardea_plan::Position;
+use ardea_state::Snapshot;
 use ardea_transport::Order;
 
 use crate::acks::Returns;
+use crate::marker::is_last;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::spout::Sending;
 use crate::trees::Trees;
 use crate::wiring::{Assignment, Wiring};
-use crate::{Failure, Next, Spout, SpoutContext};
+use crate::{Failure, Fatal, Next, Spout, SpoutContext, Timestamp};
 
 /// An idle spout's first wait, which doubles up to the second.
 const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
 /// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
 const SWEEPS: u32 = 4;
 
-/// What a source does after each pass, given whether another follows at once.
-pub type AfterPass<S> = fn(&mut S, &mut SpoutContext<S>, bool) -> Result<()>;
+/// What a source does beyond a spout's calls.
+pub struct Hooks<S: Spout> {
+    /// After each pass, given whether another follows at once.
+    pub after_pass: fn(&mut S, &mut Sending<S::Id>, bool) -> Result<()>,
+    /// Before a barrier or its end.
+    pub seal: fn(&mut S, &mut Sending<S::Id>) -> Result<Sealed>,
+}
+
+/// A source's positions, and the newest time that it has read.
+pub type Sealed = (BTreeMap<usize, Position>, Timestamp);
+
+/// What a plain spout keeps from one attempt to the next.
+pub struct Pending<Id> {
+    is_open: bool,
+    paused: bool,
+    /// For each uncommitted checkpoint: the ids before its barrier, and whether any tuple had none.
+    ids: VecDeque<(u64, Vec<Id>, bool)>,
+}
 
 /// Runs one instance of a spout to its end.
 pub fn run_spout<S: Spout>(build: impl FnOnce() -> S, wiring: Wiring) -> Result<()> {
-    SpoutLoop::run(|| Ok(build()), |_, _, _| Ok(()), wiring)
+    let (mut spout, mut pending) = (build(), Pending::new());
+    wiring.attempts(|wiring| {
+        let hooks = Hooks {
+            after_pass: |_, _, _| Ok(()),
+            seal: |_, _| Ok((BTreeMap::new(), Timestamp::MIN)),
+        };
+        SpoutLoop::run(&mut spout, hooks, Some(&mut pending), wiring)
+    })
 }
 
-pub struct SpoutLoop<S: Spout> {
-    spout: S,
+impl<Id> Pending<Id> {
+    fn new() -> Self {
+        Self { is_open: false, paused: false, ids: VecDeque::new() }
+    }
+}
+
+pub struct SpoutLoop<'a, S: Spout> {
+    spout: &'a mut S,
     context: SpoutContext<S>,
-    after_pass: AfterPass<S>,
+    hooks: Hooks<S>,
+    pending: &'a mut Pending<S::Id>,
     max_pending: usize,
     pace: Pace,
     /// What the spout last asked for, with `Idle` turned into a time.
     next: Next,
     /// The length of the current wait, if the spout is idle.
     idle: Option<Duration>,
-    paused: bool,
+    /// It may not emit: it is deactivated, has given its last barrier, or can't write its files.
+    is_held: bool,
+    has_stopped: bool,
+    is_drained: bool,
 }
 
-impl<S: Spout> SpoutLoop<S> {
+impl<S: Spout> SpoutLoop<'_, S> {
     pub fn run(
-        build: impl FnOnce() -> Result<S>,
-        after_pass: AfterPass<S>,
-        mut wiring: Wiring,
+        spout: &mut S,
+        hooks: Hooks<S>,
+        pending: Option<&mut Pending<S::Id>>,
+        wiring: &Wiring,
     ) -> Result<()> {
-        let mut outbox = Outbox::new(&mut wiring)?;
+        let mut outbox = Outbox::new(wiring)?;
         if outbox.is_finished() {
-            return outbox.end();
+            return outbox.end(Timestamp::MIN);
         }
-        let Assignment { plan, instance, incarnation, .. } = &wiring.assignment;
-        let trees = Trees::new(plan.ordinal(*instance), *incarnation);
-        let mut this = Self {
-            spout: build()?,
-            context: SpoutContext {
-                sending: Sending { outbox, trees, complete: Vec::new(), wakes: 0 },
+        let Assignment { plan, instance, incarnation, attempt, .. } = &wiring.assignment;
+        let (trees, mut fresh) =
+            (Trees::new(plan.ordinal(*instance), *incarnation), Pending::new());
+        let sending =
+            Sending { outbox, trees, complete: Vec::new(), untracked: false, dropped: 0, wakes: 0 };
+        let mut this = SpoutLoop {
+            spout,
+            context: SpoutContext { sending },
+            hooks,
+            next: if pending.is_some() && attempt.snapshot.finished {
+                Next::Done
+            } else {
+                Next::More
             },
-            after_pass,
+            pending: pending.unwrap_or(&mut fresh),
             max_pending: plan.settings.max_pending,
             pace: Pace::new(),
-            next: Next::More,
             idle: None,
-            paused: false,
+            is_held: false,
+            has_stopped: false,
+            is_drained: false,
         };
-        this.spout.open(&mut this.context)?;
-        this.serve(plan.settings.message_timeout)?;
-        drop(this.spout);
-        this.context.sending.outbox.end()
+        if !std::mem::replace(&mut this.pending.is_open, true) {
+            this.spout.open(&mut this.context)?;
+        }
+        this.rewind(attempt.checkpoint)?;
+        let ended = this.serve(plan.settings.message_timeout.filter(|_| !plan.is_checkpointed()));
+        this.hold_ids(u64::MAX);
+        ended
+    }
+
+    /// Keeps the ids since the last barrier until a checkpoint has committed.
+    fn hold_ids(&mut self, checkpoint: u64) {
+        let Sending { complete, untracked, .. } = &mut self.context.sending;
+        if !complete.is_empty() || *untracked {
+            self.pending.ids.push_back((
+                checkpoint,
+                std::mem::take(complete),
+                std::mem::take(untracked),
+            ));
+        }
+    }
+
+    fn commit(&mut self, checkpoint: u64) -> Result<()> {
+        while let Some((_, ids, _)) = self.pending.ids.pop_front_if(|it| it.0 <= checkpoint) {
+            self.context.board.acked.fetch_add(ids.len() as u64, Relaxed);
+            ids.into_iter().try_for_each(|id| self.spout.ack(id))?;
+        }
+        Ok(())
+    }
+
+    fn rewind(&mut self, checkpoint: u64) -> Result<()> {
+        self.commit(checkpoint)?;
+        while let Some((_, ids, untracked)) = self.pending.ids.pop_front() {
+            if untracked {
+                return Err(Fatal::error(
+                    "a rewind has lost tuples that it emitted with no id, so the result would be wrong; make \
+                     it a `Source`, or use `emit_tracked` and send again what fails",
+                ));
+            }
+            ids.into_iter().try_for_each(|id| self.fail(id, Failure::InstanceLost))?;
+        }
+        Ok(())
+    }
+
+    /// Acks what is committed, and sends a barrier if one is asked for.
+    fn follow_master(&mut self) -> Result<()> {
+        self.commit(self.context.board.committed.load(Relaxed))?;
+        let (checkpoint, saver) = (self.context.board.barrier.load(Relaxed), &self.context.saver);
+        if saver.as_ref().is_none_or(|it| checkpoint <= it.last) {
+            return Ok(());
+        }
+        let (positions, _) = (self.hooks.seal)(self.spout, &mut self.context.sending)?;
+        self.context.sending.outbox.send_barrier(checkpoint)?;
+        self.hold_ids(checkpoint);
+        self.has_stopped |= is_last(checkpoint);
+        let settled = (self.is_drained || self.has_stopped)
+            && self.pending.ids.iter().all(|it| it.1.is_empty());
+        self.context.report(
+            checkpoint,
+            Snapshot { positions, finished: self.is_drained, settled, ..Snapshot::default() },
+        )
     }
 
     fn serve(&mut self, timeout: Option<Duration>) -> Result<()> {
@@ -76,6 +178,8 @@ impl<S: Spout> SpoutLoop<S> {
         loop {
             self.context.check_stop()?;
             let now = Instant::now();
+            board.take(Order::Checkpoint);
+            self.follow_master()?;
             self.read_acks(now)?;
             if board.take(Order::FailPending) {
                 self.expire(0, Failure::InstanceLost)?;
@@ -86,11 +190,12 @@ impl<S: Spout> SpoutLoop<S> {
             }
             let woken = board.take(Order::Wake) && self.next != Next::Done;
             self.context.sending.wakes += u64::from(woken);
-            if board.paused.load(Relaxed) != self.paused {
-                self.paused = !self.paused;
-                self.spout.set_active(!self.paused)?;
-                (self.after_pass)(&mut self.spout, &mut self.context, false)?;
+            if board.paused.load(Relaxed) != self.pending.paused {
+                self.pending.paused = !self.pending.paused;
+                self.spout.set_active(!self.pending.paused)?;
+                (self.hooks.after_pass)(self.spout, &mut self.context.sending, false)?;
             }
+            self.is_held = self.context.is_blocked()? || self.pending.paused || self.has_stopped;
             if woken || matches!(self.next, Next::At(due) if due <= now) {
                 self.next = Next::More;
             }
@@ -100,13 +205,19 @@ impl<S: Spout> SpoutLoop<S> {
                     continue;
                 }
             }
-            let (busy, Sending { outbox, trees, .. }) =
-                (self.can_emit(), &mut self.context.sending);
+            let is_done = self.next == Next::Done && self.context.sending.trees.len() == 0;
+            if is_done && !std::mem::replace(&mut self.is_drained, true) {
+                let (_, newest) = (self.hooks.seal)(self.spout, &mut self.context.sending)?;
+                self.context.sending.outbox.end(newest)?;
+                if self.context.saver.is_none() {
+                    return Ok(());
+                }
+            }
+            let (busy, Sending { outbox, .. }) = (self.can_emit(), &mut self.context.sending);
             outbox.flush();
             let Returns { inbox, arrived } = &mut outbox.returns;
             match self.next {
                 _ if busy || !arrived.is_empty() => {}
-                Next::Done if trees.len() == 0 => return Ok(()),
                 Next::At(due) => inbox.sleep(Some(sweep.map_or(due, |sweep| sweep.min(due)))),
                 _ => inbox.sleep(sweep),
             }
@@ -116,7 +227,7 @@ impl<S: Spout> SpoutLoop<S> {
     #[inline(always)]
     fn can_emit(&self) -> bool {
         self.next == Next::More
-            && !self.paused
+            && !self.is_held
             && self.context.sending.trees.len() < self.max_pending
     }
 
@@ -125,13 +236,15 @@ impl<S: Spout> SpoutLoop<S> {
         loop {
             self.next = self.spout.next(&mut self.context)?;
             calls += 1;
-            acked += self.context.sending.complete.len();
-            self.context.sending.complete.drain(..).try_for_each(|id| self.spout.ack(id))?;
-            if self.pace.step() || !self.can_emit() {
+            if self.context.saver.is_none() {
+                acked += self.context.sending.complete.len();
+                self.context.sending.complete.drain(..).try_for_each(|id| self.spout.ack(id))?;
+            }
+            if self.pace.step() || !self.can_emit() || self.context.board.has(Order::Checkpoint) {
                 break;
             }
         }
-        (self.after_pass)(&mut self.spout, &mut self.context, self.next == Next::More)?;
+        (self.hooks.after_pass)(self.spout, &mut self.context.sending, self.next == Next::More)?;
         self.context.board.acked.fetch_add(acked as u64, Relaxed);
         self.context.sending.outbox.publish();
         let wait = self.idle.filter(|_| calls == 1).map_or(IDLE.0, |it| IDLE.1.min(it * 2));

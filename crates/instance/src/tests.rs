@@ -53,9 +53,9 @@ proptest! {
     #[test]
     fn an_envelope_keeps_its_roots(roots in btree_set(1u64 << 48.., 0..5), values in vec(any::<u8>(), 0..9)) {
         let singles = Vec::from_iter(roots.iter().chain(&roots).map(|&it| Roots::one(it).to_owned()));
-        let (union, shape) = (Roots::union(&singles), Shape { keyed: false, tracked: true });
+        let (union, shape) = (Roots::union(&singles), Shape { keyed: false, tracked: true, timed: false });
         let mut message = Vec::new();
-        Encoder::append(&mut message, |it| shape.write(Envelope { hash: 0, roots: union.borrow() }, it));
+        Encoder::append(&mut message, |it| shape.write(Envelope { hash: 0, time: crate::Timestamp::MIN, roots: union.borrow() }, it));
         message.extend(&values);
         let (mut rest, mut found) = (&message[..], Vec::new());
         shape.read(&mut rest).unwrap().roots.for_each(|root| found.push(root));

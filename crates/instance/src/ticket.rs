@@ -2,6 +2,8 @@
 //!
 //! Rings have one writer, so both are left in a mailbox that the instance empties between passes.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,11 +13,11 @@ use std::time::Duration;
 use anyhow::Result;
 use ardea_transport::{Board, Order, Shared};
 
-use crate::Bolt;
 use crate::envelope::{Roots, edge};
 use crate::instance::Stopped;
 use crate::outbox::Outbox;
 use crate::tuple::Encoded;
+use crate::{Bolt, Timestamp};
 
 /// With this many bytes in the mailbox, back pressure reaches the threads that emit.
 const FULL: usize = 1 << 20;
@@ -28,7 +30,7 @@ enum Mail {
 
 #[derive(Default)]
 struct Queue {
-    mail: Vec<(Mail, Roots<Vec<u8>>)>,
+    mail: Vec<(Mail, Roots<Vec<u8>>, Timestamp)>,
     bytes: usize,
     /// The instance is sending what it last took.
     delivering: bool,
@@ -53,20 +55,34 @@ pub struct Mailbox {
     slot: Arc<Slot>,
     salt: u64,
     tickets: u64,
+    /// How many tickets are out for each event time.
+    held: BTreeMap<Timestamp, usize>,
 }
 
 impl Mailbox {
     pub fn new(board: Shared<Board>, salt: u64) -> Self {
         let (queue, emptied, senders) = Default::default();
-        Self { slot: Arc::new(Slot { queue, emptied, board, senders }), salt, tickets: 0 }
+        Self {
+            slot: Arc::new(Slot { queue, emptied, board, senders }),
+            salt,
+            tickets: 0,
+            held: BTreeMap::new(),
+        }
     }
 
     /// A ticket that holds these trees open, once its edge has been added to them.
-    pub fn ticket(&mut self, roots: Roots<&[u8]>) -> (Ticket, u64) {
+    pub fn ticket(&mut self, roots: Roots<&[u8]>, time: Timestamp) -> (Ticket, u64) {
+        *self.held.entry(time).or_default() += 1;
         self.tickets += 1;
         let edge = edge(self.salt, self.tickets);
         (
-            Ticket { sender: Sender::new(&self.slot), roots: roots.to_owned(), edge, acked: false },
+            Ticket {
+                sender: Sender::new(&self.slot),
+                roots: roots.to_owned(),
+                time,
+                edge,
+                acked: false,
+            },
             edge,
         )
     }
@@ -80,15 +96,29 @@ impl Mailbox {
         self.slot.senders.load(SeqCst) > 0
     }
 
-    /// Sends what other threads have left.
-    pub fn deliver(&self, outbox: &mut Outbox) -> Result<()> {
+    /// The earliest time of the tickets that are out, if there are any.
+    pub fn earliest(&self) -> Option<Timestamp> {
+        self.held.first_key_value().map(|it| *it.0)
+    }
+
+    /// Sends what other threads have left, and says whether it looked.
+    pub fn deliver(&mut self, outbox: &mut Outbox) -> Result<bool> {
         if !self.slot.board.take(Order::Wake) {
-            return Ok(());
+            return Ok(false);
         }
         let delivering = Queue { delivering: true, ..Queue::default() };
         let taken = std::mem::replace(&mut *self.slot.lock(), delivering);
         self.slot.emptied.notify_all();
-        for (mail, roots) in taken.mail {
+        for (mail, roots, time) in taken.mail {
+            outbox.instance.time = time.max(outbox.sent_watermark());
+            if let (Mail::Ack(_) | Mail::Fail, Entry::Occupied(mut out)) =
+                (&mail, self.held.entry(time))
+            {
+                *out.get_mut() -= 1;
+                if *out.get() == 0 {
+                    out.remove();
+                }
+            }
             let edges = match mail {
                 Mail::Emit(tuple) => outbox.emit(&tuple, &roots.borrow())?,
                 Mail::Ack(edge) => edge,
@@ -97,7 +127,7 @@ impl Mailbox {
             roots.borrow().for_each(|root| outbox.acks.add(root, edges));
         }
         self.slot.lock().delivering = false;
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -115,7 +145,7 @@ impl Sender {
         Self(slot.clone())
     }
 
-    fn post(&self, mail: Mail, roots: Roots<Vec<u8>>) -> Result<(), Stopped> {
+    fn post(&self, mail: Mail, roots: Roots<Vec<u8>>, time: Timestamp) -> Result<(), Stopped> {
         let (Slot { emptied, board, .. }, mut queue) = (&*self.0, self.0.lock());
         if let Mail::Emit(tuple) = &mail {
             // Never wait while the instance runs user code, which may be waiting for this thread.
@@ -127,7 +157,7 @@ impl Sender {
         if queue.closed {
             return Err(Stopped);
         }
-        queue.mail.push((mail, roots));
+        queue.mail.push((mail, roots, time));
         drop(queue);
         board.give(Order::Wake);
         Ok(())
@@ -144,11 +174,12 @@ impl Drop for Sender {
 
 /// Keeps an input tuple pending until it is acked, on any thread. Dropping it fails the tuple.
 ///
-/// The bolt doesn't end while one of its tickets lives.
+/// A checkpoint, the watermark and the bolt's end all wait for it.
 #[must_use = "a ticket that is dropped fails its tuple"]
 pub struct Ticket {
     sender: Sender,
     roots: Roots<Vec<u8>>,
+    time: Timestamp,
     edge: u64,
     acked: bool,
 }
@@ -162,8 +193,13 @@ impl Ticket {
     /// Says that it couldn't be. See [`Context::fail`](crate::Context::fail).
     pub fn fail(self) {}
 
-    pub(crate) fn roots<'a>(tickets: impl IntoIterator<Item = &'a Self>) -> Roots<Vec<u8>> {
-        Roots::union(tickets.into_iter().map(|ticket| &ticket.roots))
+    /// The trees of all of these, and the latest of their times.
+    pub(crate) fn anchor<'a>(
+        tickets: impl IntoIterator<Item = &'a Self>,
+    ) -> (Roots<Vec<u8>>, Timestamp) {
+        let mut time = Timestamp::MIN;
+        let tickets = tickets.into_iter().inspect(|it| time = time.max(it.time));
+        (Roots::union(tickets.map(|ticket| &ticket.roots)), time)
     }
 }
 
@@ -171,7 +207,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mail = if self.acked { Mail::Ack(self.edge) } else { Mail::Fail };
         // If the instance is gone, its spouts have already failed the tuple.
-        let _ = self.sender.post(mail, std::mem::take(&mut self.roots));
+        let _ = self.sender.post(mail, std::mem::take(&mut self.roots), self.time);
     }
 }
 
@@ -196,7 +232,8 @@ impl<B: Bolt> Emitter<B> {
         anchors: impl IntoIterator<Item = &'a Ticket>,
         tuple: B::Out<'_>,
     ) -> Result<()> {
-        Ok(self.sender.post(Mail::Emit(Encoded::new(&tuple)), Ticket::roots(anchors))?)
+        let (roots, time) = Ticket::anchor(anchors);
+        Ok(self.sender.post(Mail::Emit(Encoded::new(&tuple)), roots, time)?)
     }
 }
 

@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
+use ardea_plan::{DEFAULT_STREAM, Stream};
 use ardea_transport::{Decoder, Encoder, Item, key};
+use compact_str::CompactString;
+
+use crate::record::REST;
+use crate::tuple::{Emit, Origin, Tuple};
 
 /// A value that can be written as a field.
 #[diagnostic::on_unimplemented(
@@ -51,8 +56,50 @@ impl<'a, T: Value<'a>> Key<'a> for T {
     }
 }
 
+/// What can be written as a key: one value, or a Rust tuple of them.
+pub trait EncodeKey {
+    /// The number of its fields.
+    const FIELDS: usize;
+    /// Writes each in turn.
+    fn encode_key(&self, encoder: &mut Encoder<'_>);
+    /// The hash of them all.
+    fn hash_all(&self) -> u64;
+}
+
+impl<T: Encode> EncodeKey for T {
+    const FIELDS: usize = 1;
+
+    #[inline(always)]
+    fn encode_key(&self, encoder: &mut Encoder<'_>) {
+        self.encode(encoder);
+    }
+
+    #[inline(always)]
+    fn hash_all(&self) -> u64 {
+        self.hash_key(0)
+    }
+}
+
 macro_rules! keys {
     ($(($($field:ident),*))*) => {$(
+        #[allow(non_snake_case)]
+        impl<$($field: Encode),*> EncodeKey for ($($field,)*) {
+            const FIELDS: usize = [$(stringify!($field)),*].len();
+
+            #[inline]
+            fn encode_key(&self, encoder: &mut Encoder<'_>) {
+                let ($($field,)*) = self;
+                $($field.encode(encoder);)*
+            }
+
+            #[inline]
+            fn hash_all(&self) -> u64 {
+                let (($($field,)*), hash) = (self, 0);
+                $(let hash = $field.hash_key(hash);)*
+                hash
+            }
+        }
+
         impl<'a, $($field: Value<'a>),*> Key<'a> for ($($field,)*) {
             #[inline]
             fn decode_key(decoder: &mut Decoder<'a>) -> Result<Self> {
@@ -203,7 +250,7 @@ macro_rules! pointers {
         }
     )*};
 }
-pointers!([T: Encode + ?Sized] &T, [] String, [] Box<str>, [] Arc<str>, [] Cow<'_, str>);
+pointers!([T: Encode + ?Sized] &T, [] String, [] Box<str>, [] Arc<str>, [] Cow<'_, str>, [] CompactString);
 
 macro_rules! texts {
     ($([$($parameters:tt)*] $type:ty),*) => {$(
@@ -215,7 +262,7 @@ macro_rules! texts {
         }
     )*};
 }
-texts!(['a] String, ['a] Box<str>, ['a] Arc<str>, ['a: 'b, 'b] Cow<'b, str>);
+texts!(['a] String, ['a] Box<str>, ['a] Arc<str>, ['a] CompactString, ['a: 'b, 'b] Cow<'b, str>);
 
 impl<T: Encode> Encode for Option<T> {
     #[inline]
@@ -287,5 +334,26 @@ impl<T: serde::Serialize> Encode for Serde<T> {
 impl<'a, T: serde::Deserialize<'a>> Value<'a> for Serde<T> {
     fn decode(decoder: &mut Decoder<'a>) -> Result<Self> {
         Ok(Self(rmp_serde::from_slice(decoder.value()?)?))
+    }
+}
+
+/// As a tuple, its value's fields are the record's.
+impl<T: serde::Serialize> Emit for Serde<T> {
+    fn streams() -> Vec<Stream> {
+        vec![Stream::new(DEFAULT_STREAM, &[REST])]
+    }
+
+    fn encode(&self, encoder: &mut Encoder<'_>) {
+        Encode::encode(self, encoder);
+    }
+
+    fn hash_field(&self, _: usize, hash: u64) -> u64 {
+        self.hash_key(hash)
+    }
+}
+
+impl<'a, T: serde::Deserialize<'a>> Tuple<'a> for Serde<T> {
+    fn decode(_: &'a Origin, values: &'a [u8]) -> Result<Self> {
+        Ok(Self(rmp_serde::from_slice(values)?))
     }
 }

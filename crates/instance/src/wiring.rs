@@ -1,12 +1,17 @@
 //! What an instance is given when it starts.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
+use std::sync::Arc;
 
-use ardea_plan::{Channel, Component, InstanceId, Lane, LogicalPlan, Position, Share};
+use anyhow::Result;
+use ardea_plan::{Channel, Component, InstanceId, Lane, LogicalPlan, Position};
+use ardea_state::{Attempt, Snapshot};
 use ardea_transport::{Arena, Board, RingSlot, Shared, key};
 use serde::{Deserialize, Serialize};
 
 use crate::grouping::Chooser;
+use crate::instance::Stopped;
 
 /// One instance's part in a topology.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,8 +26,12 @@ pub struct Assignment {
     pub board: usize,
     /// The channels that it reads or writes, in the plan's order.
     pub wires: Vec<Wire>,
-    /// What it reads, if it is a source.
-    pub shares: Vec<Share>,
+    /// What it begins with.
+    pub attempt: Attempt,
+    /// Where its checkpoint files are.
+    pub folder: OsString,
+    /// The bytes of memory that its process may take.
+    pub memory: u64,
 }
 
 /// A channel and its ring.
@@ -44,9 +53,29 @@ impl Wire {
     }
 }
 
-/// Tells the master from where a successor would read these partitions, by their numbers.
-/// Under at-most-once it returns when the master has recorded them.
-pub type Reporter = Box<dyn FnMut(Vec<(usize, Position)>) -> std::io::Result<()>>;
+/// What an instance tells its stream manager.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Word {
+    /// Without checkpoints: from where a successor would read these partitions, by their numbers.
+    Positions(Vec<(usize, Position)>),
+    /// Its part of a checkpoint. The files are whole, in its folder.
+    Snapshot(u64, Box<Snapshot>),
+    /// It has sent its last tuple, and waits for a checkpoint.
+    Drained,
+    /// Why it can't take checkpoints, or that it can again.
+    Blocked(Option<String>),
+}
+
+/// An instance's line to its stream manager.
+pub trait Link: Send + Sync {
+    /// Tells it something. Under at-most-once this returns when the master has recorded it.
+    fn tell(&self, word: Word) -> std::io::Result<()>;
+    /// Says that an attempt is over, and waits for the next, if there is one.
+    fn next_attempt(&self) -> Option<Attempt>;
+}
+
+/// Builds a custom grouping.
+pub type BuildChooser = Arc<dyn Fn() -> Chooser + Send + Sync>;
 
 /// An assignment, with the things that can't be sent in a message.
 pub struct Wiring {
@@ -54,13 +83,25 @@ pub struct Wiring {
     pub assignment: Assignment,
     /// The container's shared memory.
     pub arena: Arena,
-    /// Where a source's positions go.
-    pub reporter: Reporter,
-    /// The custom groupings of this component's readers, by reader and input.
-    pub choosers: HashMap<(usize, usize), Chooser>,
+    /// Its stream manager.
+    pub link: Arc<dyn Link>,
+    /// The custom groupings of the topology, by reader and input.
+    pub choosers: HashMap<(usize, usize), BuildChooser>,
 }
 
 impl Wiring {
+    /// Runs one attempt after another, in this thread, until one fails or is the last.
+    pub(crate) fn attempts(mut self, mut run: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        loop {
+            match run(&self) {
+                Err(error) if error.is::<Stopped>() && self.assignment.plan.is_checkpointed() => {
+                    self.assignment.attempt = self.link.next_attempt().ok_or(error)?;
+                }
+                ended => return ended,
+            }
+        }
+    }
+
     /// The component to run.
     pub fn component(&self) -> &Component {
         &self.assignment.plan.components[self.assignment.instance.component]

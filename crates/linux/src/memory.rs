@@ -104,3 +104,17 @@ pub fn prefetch_to_write<T>(address: *const T) {
         std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) address, options(nostack, readonly));
     }
 }
+
+/// The bytes that this process holds in memory and shares with no other.
+pub fn private_bytes() -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let mut pages = text.split(' ').skip(1).map_while(|it| it.parse::<u64>().ok());
+    Some(pages.next()?.saturating_sub(pages.next()?) * page_size() as u64)
+}
+
+/// The memory of this machine, or of this process's control group if that has less.
+pub fn capacity() -> u64 {
+    let group = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
+    let machine = rustix::system::sysinfo();
+    group.trim().parse().unwrap_or(u64::MAX).min(machine.totalram * u64::from(machine.mem_unit))
+}

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use ardea_plan::{Guarantee, Resources};
+use ardea_plan::Resources;
 use serde::{Deserialize, Serialize};
 
 use crate::master::Slot;
@@ -180,23 +180,21 @@ impl Master {
             }
         });
         container.host = Some(host.clone());
-        for instance in
-            std::mem::take(&mut self.slots[id]).report.into_iter().flat_map(|it| it.instances)
-        {
+        let report =
+            std::mem::take(&mut self.slots[id]).report.filter(|_| !self.plan.is_checkpointed());
+        for instance in report.into_iter().flat_map(|it| it.instances) {
             self.record.counts[instance.instance.component].add(&instance.counts);
         }
-        for instance in self.placement.packing.0[id]
-            .instances
-            .iter()
-            .filter(|_| begun && self.record.outcome.is_none())
-        {
-            self.record.instances[instance.component][instance.index].incarnation += 1;
+        if begun && self.record.outcome.is_none() {
+            for instance in self.placement.packing.0[id].instances.clone() {
+                self.record.instances[instance.component][instance.index].incarnation += 1;
+                self.interrupt(instance.component, now);
+            }
         }
         self.grants.remove(&grant);
         self.release(grant);
-        let is_needed = begun && self.plan.guarantee() == Guarantee::ExactlyOnce;
         let wait = verdict.and_then(|(what, retry)| {
-            self.judge(format!("container {id} on {host} {what}"), retry, is_needed)
+            self.judge(format!("container {id} on {host} {what}"), retry)
         });
         self.set_deadline(id, wait.unwrap_or_default());
     }
@@ -206,10 +204,8 @@ impl Master {
         &mut self,
         loss: String,
         retry: Result<(Duration, String), String>,
-        is_needed: bool,
     ) -> Option<Duration> {
-        let needed = "exactly-once can't go on without it, since the result could be wrong";
-        match if is_needed { Err(needed.to_owned()) } else { retry } {
+        match retry {
             Ok((wait, next)) => {
                 self.notice(format!("{loss}\n  {next}"));
                 Some(wait)

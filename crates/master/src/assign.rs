@@ -15,7 +15,7 @@ pub fn assign(partitions: Vec<Partition>, parallelism: usize) -> Vec<Vec<Share>>
     for (number, partition) in partitions {
         let Reverse((load, index)) = &mut *loads.peek_mut().expect("an instance");
         *load += u128::from(partition.size.unwrap_or(u64::MAX)) + 1;
-        shares[*index].push(Share { number, partition, position: Position::Start });
+        shares[*index].push(Share { number, partition, position: Position::default() });
     }
     shares.iter_mut().for_each(|shares| shares.sort_by_key(|share| share.number));
     shares

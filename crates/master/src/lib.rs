@@ -3,6 +3,8 @@
 
 mod allocation;
 mod assign;
+mod checkpoints;
+mod manifest;
 mod master;
 mod protocol;
 mod record;
@@ -11,9 +13,11 @@ mod status;
 mod supervision;
 
 pub use allocation::{Exit, Grant, Request};
+pub use ardea_transport::Counts;
+pub use manifest::{Manifest, Saved};
 pub use master::{Action, Command, Event, Master};
 pub use protocol::{
-    ContainerPlan, Crash, Identity, InstanceReport, Life, Orders, Peer, Report, Start,
+    ContainerPlan, Crash, Identity, InstanceReport, Life, Marks, Orders, Peer, Report, Start,
 };
 pub use record::{Outcome, Record};
 pub use status::{ContainerStatus, InstanceStatus, State, Status};

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
-use ardea_plan::{Guarantee, LogicalPlan, PackingPlan, Placement, Share};
+use ardea_plan::{LogicalPlan, PackingPlan, Placement, Share};
 use serde::{Deserialize, Serialize};
 
 use crate::assign::assign;
-use crate::{Exit, Grant, Identity, Orders, Outcome, Record, Report, Request};
+use crate::checkpoints::{Region, STOP, regions};
+use crate::{Exit, Grant, Identity, Manifest, Orders, Outcome, Record, Report, Request};
 
 /// Timers are rounded up to this, so that many of them share one look at the containers.
 const TICK: Duration = Duration::from_millis(25);
@@ -28,6 +29,10 @@ pub enum Event {
     Inventory(Vec<String>),
     /// A container's heartbeat.
     Report(Report),
+    /// The manifest of the last [`Action::Commit`] is the store's newest.
+    Committed,
+    /// It can't be written just now, for this reason.
+    Blocked(String),
     /// The user wants something.
     Command(Command),
 }
@@ -48,6 +53,8 @@ pub enum Command {
 pub enum Action {
     /// Store [`Master::record`], and take no other action unless that worked.
     Save,
+    /// Create the next manifest. There is no other until [`Event::Committed`].
+    Commit(Box<Manifest>),
     /// Ask the scheduler for a container, in place of any earlier request for it.
     Request(Request),
     /// Withdraw the request for this container.
@@ -83,6 +90,17 @@ pub struct Master {
     pub(crate) shares: Vec<Vec<Vec<Share>>>,
     pub(crate) epoch: u64,
     pub(crate) record: Record,
+    pub(crate) manifest: Manifest,
+    pub(crate) committing: Option<Manifest>,
+    /// Why that isn't written yet.
+    pub(crate) blocked: Option<String>,
+    /// There are none without checkpoints.
+    pub(crate) regions: Vec<Region>,
+    /// By component.
+    pub(crate) region_of: Vec<usize>,
+    /// How far it has counted attempts and checkpoints.
+    pub(crate) numbers: u64,
+    pub(crate) stop_by: Duration,
     pub(crate) slots: Vec<Slot>,
     /// The container of each grant in use.
     pub(crate) grants: HashMap<String, usize>,
@@ -102,19 +120,26 @@ pub struct Master {
 }
 
 impl Master {
-    /// Takes over a valid plan from where the record leaves it. `epoch` is above that of every
+    /// Takes over a valid plan from where the record and a claimed manifest leave it. `epoch` is above that of every
     /// earlier master, and `survivors` are the grants that the scheduler still holds.
     pub fn new(
         (mut plan, packing): (LogicalPlan, PackingPlan),
-        (epoch, mut record): (u64, Record),
+        (epoch, mut record, mut manifest): (u64, Record, Manifest),
         survivors: Vec<String>,
         now: Duration,
     ) -> Self {
         let sources = plan.components.iter_mut();
         let shares =
             sources.map(|it| assign(std::mem::take(&mut it.partitions), it.parallelism)).collect();
+        plan.components
+            .iter()
+            .for_each(|it| _ = manifest.components.entry(it.name.clone()).or_default());
+        let placement = Placement::new(&plan, packing);
+        let regions = regions(&plan, &placement, &manifest);
         if record.containers.is_empty() {
-            record.containers.resize_with(packing.0.len(), Default::default);
+            record.attempts.resize(regions.len(), (0, now));
+            record.culprits.resize_with(plan.components.len(), Default::default);
+            record.containers.resize_with(placement.packing.0.len(), Default::default);
             record.instances =
                 plan.components.iter().map(|it| vec![Default::default(); it.parallelism]).collect();
             record.losses.resize(plan.components.len(), 0);
@@ -125,7 +150,14 @@ impl Master {
             held.filter_map(|(id, it)| Some((it.grant.as_ref()?.id.clone(), id))),
         );
         let mut master = Self {
-            placement: Placement::new(&plan, packing),
+            placement,
+            regions,
+            region_of: plan.regions(),
+            manifest,
+            committing: None,
+            blocked: None,
+            numbers: 0,
+            stop_by: if record.stopping { now + STOP } else { Duration::MAX },
             slots: record
                 .containers
                 .iter()
@@ -158,16 +190,17 @@ impl Master {
 
     /// Whether the job has ended, and every container has been given back.
     pub fn is_over(&self) -> bool {
-        self.record.outcome.is_some() && self.grants.is_empty()
+        self.record.outcome.is_some()
+            && self.grants.is_empty()
+            && (self.committing.is_none() || self.blocked.is_some())
     }
 
     /// Why a command can't be obeyed, if it can't.
     pub fn refusal(&self, command: &Command) -> Option<String> {
         let last = self.slots.len() - 1;
         match command {
-            Command::Restart(Some(id)) if *id > last => Some(format!("there is no container {id}; the ids are 0 to {last}")),
-            Command::Restart(_) if self.plan.guarantee() == Guarantee::ExactlyOnce => {
-                Some("exactly-once would lose its state in a restart; kill the topology and submit it again".to_owned())
+            Command::Restart(Some(id)) if *id > last => {
+                Some(format!("there is no container {id}; the ids are 0 to {last}"))
             }
             _ => None,
         }
@@ -193,6 +226,13 @@ impl Master {
                         self.record.containers[id].grant.is_some();
                     self.stop(id);
                 }
+            }
+            Event::Committed => self.committed(),
+            Event::Blocked(cause) => self.blocked = Some(cause),
+            Event::Command(Command::End(Outcome::Stopped)) if self.plan.is_checkpointed() => {
+                (self.record.stopping, self.stop_by) = (true, self.stop_by.min(now + STOP));
+                self.review_by(now);
+                self.save();
             }
             Event::Command(Command::End(outcome)) => self.end(outcome),
         }
@@ -259,6 +299,7 @@ impl Master {
             self.review_by(self.slots[id].deadline);
             self.review_backoffs(id);
         }
+        self.review_regions();
     }
 
     pub(crate) fn after(&self, wait: Duration) -> Duration {

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use ardea_plan::{Channel, InstanceId, LogicalPlan, Position, Share};
+use ardea_plan::{Channel, InstanceId, LogicalPlan, Position};
+use ardea_state::{Attempt, Snapshot};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -32,8 +33,8 @@ pub struct Peer {
 pub struct Crash {
     /// The error, the panic or the signal.
     pub cause: String,
-    /// The tuple that it was working on.
-    pub tuple: Option<String>,
+    /// The tuple that it was working on: the hash of its values, and words for it.
+    pub tuple: Option<(u64, String)>,
     /// A restart can't cure it.
     pub fatal: bool,
     /// It found that nobody reads its standard output any more.
@@ -60,12 +61,50 @@ pub struct InstanceReport {
     pub incarnation: u32,
     /// How that is doing.
     pub life: Life,
-    /// The component's code has run to its end.
+    /// The last attempt that it was told to begin.
+    pub attempt: u64,
+    /// Without checkpoints: the component's code has run to its end.
     pub finished: bool,
-    /// What its incarnations in this container have done.
+    /// With them: it has sent its last tuple in that attempt.
+    pub drained: bool,
+    /// Its part of a checkpoint that isn't known to be committed. The files are in the store.
+    pub snapshot: Option<(u64, Box<Snapshot>)>,
+    /// Why it can't take part in checkpoints.
+    pub blocked: Option<String>,
+    /// What it has done in that attempt, or without checkpoints in this container.
     pub counts: Counts,
     /// A source's positions that the master hasn't confirmed, by partition.
     pub positions: BTreeMap<usize, Position>,
+}
+
+impl InstanceReport {
+    /// Of an instance that has yet to do anything.
+    pub fn new(instance: InstanceId, incarnation: u32, life: Life) -> Self {
+        let (attempt, finished, drained, snapshot, blocked, counts, positions) = Default::default();
+        Self {
+            instance,
+            incarnation,
+            life,
+            attempt,
+            finished,
+            drained,
+            snapshot,
+            blocked,
+            counts,
+            positions,
+        }
+    }
+}
+
+/// Where a component's region stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    /// Its attempt, or 0 between two. The rest is only for instances that are in it.
+    pub attempt: u64,
+    /// The newest checkpoint to take.
+    pub barrier: u64,
+    /// The newest that is committed.
+    pub committed: u64,
 }
 
 /// A container's heartbeat.
@@ -100,7 +139,7 @@ pub struct ContainerPlan {
     pub channels: Vec<(Channel, usize)>,
 }
 
-/// An instance to start, unless this incarnation has been.
+/// An instance to start, unless this incarnation has been, and to have begin an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     /// Which one.
@@ -109,8 +148,8 @@ pub struct Start {
     pub incarnation: u32,
     /// It has only to tell its readers that it has finished.
     pub finished: bool,
-    /// What it is to read, if it is a source.
-    pub shares: Vec<Share>,
+    /// What it begins with.
+    pub attempt: Attempt,
 }
 
 /// The master's answer to a report.
@@ -128,6 +167,8 @@ pub struct Orders {
     /// For each component, how often tuples were lost below it. When that grows, a spout fails
     /// all that it has pending.
     pub losses: Vec<u64>,
+    /// For each component, if there are checkpoints.
+    pub marks: Vec<Marks>,
     /// The positions and finishes of the reports up to this one are recorded.
     pub confirmed: u64,
     /// Pause the spouts.

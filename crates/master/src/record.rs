@@ -28,13 +28,20 @@ pub enum Outcome {
 pub struct Record {
     /// Its spouts aren't to emit.
     pub paused: bool,
+    /// It is to stop at its next checkpoint.
+    pub stopping: bool,
     pub(crate) outcome: Option<Outcome>,
     pub(crate) containers: Vec<ContainerRecord>,
     /// By component and index.
     pub(crate) instances: Vec<Vec<InstanceRecord>>,
     /// By component, as in [`Orders::losses`](crate::Orders::losses).
     pub(crate) losses: Vec<u64>,
-    /// By component: what was counted in containers that are gone.
+    /// By region: its attempt, or else 0 and the earliest time for the next.
+    pub(crate) attempts: Vec<(u64, Duration)>,
+    /// By component: the tuples that its instances have died on, by hash. Each has the cause once
+    /// it is to be set aside.
+    pub(crate) culprits: Vec<BTreeMap<u64, Option<String>>>,
+    /// By component: what was counted before its attempt, or else in containers that are gone.
     pub(crate) counts: Vec<Counts>,
     pub(crate) hosts: BTreeMap<String, Failures>,
     /// The latest, each with its number.
@@ -69,4 +76,16 @@ pub(crate) struct InstanceRecord {
     pub failures: Failures,
     /// By partition, for those that have been begun.
     pub positions: BTreeMap<usize, Position>,
+}
+
+impl Record {
+    /// The positions that a source without checkpoints has reported, by partition.
+    pub fn positions(&self, component: usize) -> BTreeMap<usize, Position> {
+        self.instances
+            .get(component)
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it.positions.clone())
+            .collect()
+    }
 }

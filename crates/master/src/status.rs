@@ -37,6 +37,10 @@ pub struct Status {
     pub instances: Vec<InstanceStatus>,
     /// Each component's name, and the sum of its instances' counts.
     pub components: Vec<(String, Counts)>,
+    /// How many checkpoints the job has committed.
+    pub checkpoints: u64,
+    /// What keeps it from the next.
+    pub blocked: Vec<String>,
     /// The latest things that went wrong and were put right, each with its number.
     pub notices: Vec<(u64, String)>,
 }
@@ -105,8 +109,26 @@ impl Master {
             outcome: self.record.outcome.clone(),
             components: names.zip(self.record.counts.clone()).collect(),
             notices: self.record.notices.clone().into(),
+            checkpoints: self.manifest.checkpoints,
+            blocked: self
+                .regions
+                .iter()
+                .map(|it| &it.overdue)
+                .chain([&self.blocked])
+                .flatten()
+                .cloned()
+                .collect(),
             ..Status::default()
         };
+        // What an attempt has counted stands only as long as the attempt does.
+        let is_live = |at| {
+            !self.plan.is_checkpointed() || self.record.outcome.is_none() && self.attempt(at) != 0
+        };
+        for (_, (name, counts)) in
+            status.components.iter_mut().enumerate().filter(|it| !is_live(it.0))
+        {
+            *counts = self.manifest.components[name].counts.clone();
+        }
         for (id, (slot, record)) in self.slots.iter().zip(&self.record.containers).enumerate() {
             let host = record.grant.as_ref().map(|it| &it.host).or(record.host.as_ref()).cloned();
             let (pid, restarts) =
@@ -116,7 +138,14 @@ impl Master {
             for &instance in &self.placement.packing.0[id].instances {
                 let report = reports.next_if(|it| it.instance == instance);
                 let (component, counts) = &mut status.components[instance.component];
-                report.iter().for_each(|it| counts.add(&it.counts));
+                let current = report.filter(|it| {
+                    is_live(instance.component) && it.attempt == self.attempt(instance.component)
+                });
+                current.iter().for_each(|it| counts.add(&it.counts));
+                let cause = current.and_then(|it| it.blocked.as_ref());
+                status
+                    .blocked
+                    .extend(cause.map(|it| format!("{}: {it}", self.plan.label(instance))));
                 status.instances.push(InstanceStatus {
                     component: component.clone(),
                     index: instance.index,
@@ -127,6 +156,15 @@ impl Master {
                     restarts: self.record.instances[instance.component][instance.index].incarnation,
                 });
             }
+        }
+        for (_, (_, it)) in self
+            .plan
+            .components
+            .iter()
+            .zip(&mut status.components)
+            .filter(|it| it.0.kind.is_spout())
+        {
+            it.received = it.emitted + it.late + it.bad;
         }
         status
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ardea_plan::{Guarantee, InstanceId, Share};
+use ardea_state::Attempt;
 
 use crate::{
     Action, ContainerPlan, Crash, Identity, InstanceReport, Life, Master, Orders, Outcome, Report,
@@ -12,6 +13,9 @@ use crate::{
 
 /// How long at-least-once's positions may go unrecorded.
 const LAZY_SAVE: Duration = Duration::from_secs(1);
+
+/// The most tuples that may be known to kill a component, between two of its checkpoints.
+const MAX_CULPRITS: usize = 10_000;
 
 impl Master {
     pub(crate) fn hear(&mut self, report: Report) {
@@ -34,9 +38,11 @@ impl Master {
             self.save();
         }
         if recovered {
+            self.review_by(self.now);
             self.count_loss(self.placement.packing.0[id].instances.clone());
         }
         for instance in &report.instances {
+            self.hear_progress(instance);
             self.hear_instance(instance);
         }
         let stopped = report.stopped;
@@ -81,7 +87,7 @@ impl Master {
 
     fn recover(&mut self, instance: InstanceId, crash: &Crash) {
         let mut loss = format!("{} failed: {}", self.plan.label(instance), crash.cause);
-        loss.extend(crash.tuple.iter().map(|tuple| format!("\n  on the tuple {tuple}")));
+        loss.extend(crash.tuple.iter().map(|(_, tuple)| format!("\n  on the tuple {tuple}")));
         if crash.output_closed || crash.fatal {
             return self.end(if crash.output_closed {
                 Outcome::OutputClosed
@@ -90,13 +96,28 @@ impl Master {
             });
         }
         let record = &mut self.record.instances[instance.component][instance.index];
-        let retry = record.failures.retry(self.now, &self.plan.settings);
-        let is_needed = !record.finished && self.plan.guarantee() == Guarantee::ExactlyOnce;
-        if let Some(wait) = self.judge(loss, retry, is_needed) {
+        let mut retry = record.failures.retry(self.now, &self.plan.settings);
+        let (culprits, wanted) = (
+            &mut self.record.culprits[instance.component],
+            self.plan.components[instance.component].sets_aside,
+        );
+        // One death may be chance, so a tuple is blamed at its second.
+        if let Some(&(hash, _)) =
+            crash.tuple.as_ref().filter(|_| wanted && culprits.len() < MAX_CULPRITS)
+            && (culprits.insert(hash, None).is_some() || retry.is_err())
+        {
+            culprits.insert(hash, Some(format!("{:.300}", crash.cause)));
+            self.record.instances[instance.component]
+                .iter_mut()
+                .for_each(|it| it.failures = Default::default());
+            retry = Ok((Duration::ZERO, "setting that tuple aside".to_owned()));
+        }
+        if let Some(wait) = self.judge(loss, retry) {
             let record = &mut self.record.instances[instance.component][instance.index];
             (record.incarnation, record.due) = (record.incarnation + 1, self.now + wait);
             self.review_by(self.now + wait);
             self.count_loss(vec![instance]);
+            self.interrupt(instance.component, self.now + wait);
         }
     }
 
@@ -141,20 +162,40 @@ impl Master {
         let start = |&instance: &InstanceId| {
             let record = &self.record.instances[instance.component][instance.index];
             let known = report.instances.binary_search_by_key(&instance, |it| it.instance);
-            let started =
-                known.is_ok_and(|at| report.instances[at].incarnation == record.incarnation);
+            let (component, number) =
+                (&self.plan.components[instance.component], self.attempt(instance.component));
+            let is_current =
+                |it: &InstanceReport| (it.incarnation, it.attempt) == (record.incarnation, number);
+            let waits = stop || record.due > self.now || number == 0 && self.plan.is_checkpointed();
+            if waits || known.is_ok_and(|at| is_current(&report.instances[at])) {
+                return None;
+            }
+            let saved = &self.manifest.components[&component.name];
+            let mut positions = saved.positions();
+            positions.extend(record.positions.clone());
             let resume = |share: &Share| Share {
-                position: record.positions.get(&share.number).unwrap_or(&share.position).clone(),
+                position: positions.remove(&share.number).unwrap_or_default(),
                 ..share.clone()
             };
-            (!started && !stop && record.due <= self.now).then(|| Start {
-                instance,
-                incarnation: record.incarnation,
-                finished: record.finished,
+            let culprits = self.record.culprits[instance.component].iter();
+            let attempt = Attempt {
+                number,
+                job: self.manifest.job.clone(),
+                checkpoint: saved.checkpoint,
+                snapshot: saved.part(component, instance.index),
                 shares: self.shares[instance.component][instance.index]
                     .iter()
                     .map(resume)
                     .collect(),
+                poison: culprits
+                    .filter_map(|(&hash, cause)| Some((hash, cause.clone()?)))
+                    .collect(),
+            };
+            Some(Start {
+                instance,
+                incarnation: record.incarnation,
+                finished: record.finished,
+                attempt,
             })
         };
         Some(Orders {
@@ -172,6 +213,10 @@ impl Master {
             }),
             starts: instances.iter().filter_map(start).collect(),
             losses: self.record.losses.clone(),
+            marks: (0..self.plan.components.len())
+                .filter(|_| self.plan.is_checkpointed())
+                .map(|it| self.marks(it))
+                .collect(),
             confirmed: self.slots[id].confirmed,
             paused: self.record.paused,
             stop,

@@ -3,8 +3,11 @@
 //! A section owns the text from the first line feed at or after the byte before its start, to the
 //! same place in the next section. So each line has one owner, however long it is.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
@@ -12,7 +15,7 @@ use anyhow::{Context, Error, Result};
 use ardea::{Fatal, Next, Source, SourceContext};
 use ardea_derive::Tuple;
 use ardea_transport::MAX_TUPLE;
-use memchr::{memchr, memchr2_iter, memrchr2};
+use memchr::{memchr, memchr_iter, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 
 use crate::listing::list;
@@ -36,6 +39,70 @@ pub struct File {
     pub(crate) section: u64,
     #[serde(skip)]
     block: Vec<u8>,
+    #[serde(skip)]
+    numbers: LineNumbers,
+}
+
+/// For each file: an offset, and the line feeds before it.
+#[derive(Clone, Default)]
+pub(crate) struct LineNumbers(HashMap<OsString, (u64, usize)>);
+
+impl LineNumbers {
+    /// Names the line that holds the byte at an offset. Counting goes on from the last that was named.
+    fn place(&mut self, section: &Section, offset: u64) -> String {
+        let known = self.0.entry(section.path.clone()).or_default();
+        let (from, mut feeds) = if known.0 <= offset { *known } else { (0, 0) };
+        if let Ok(mut file) = fs::File::open(&section.path)
+            && file.seek(SeekFrom::Start(from)).is_ok()
+        {
+            let mut between = BufReader::with_capacity(
+                (offset - from).min(BLOCK as u64) as usize,
+                file.take(offset - from),
+            );
+            while let Ok(bytes @ [_, ..]) = between.fill_buf() {
+                let len = bytes.len();
+                feeds += memchr_iter(b'\n', bytes).count();
+                between.consume(len);
+            }
+        }
+        *known = (offset, feeds);
+        format!("{}:{}", section.path().display(), feeds + 1)
+    }
+}
+
+/// Some whole lines of a section.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a> {
+    section: &'a Section,
+    pub offset: u64,
+    pub bytes: &'a [u8],
+    pub is_last: bool,
+}
+
+impl Block<'_> {
+    /// Visits each line until the source is interrupted, and moves the position past those.
+    #[inline(always)]
+    pub fn each_line<S: Source>(
+        self,
+        numbers: &mut LineNumbers,
+        position: &mut Option<u64>,
+        context: &mut SourceContext<S>,
+        mut visit: impl FnMut(Range<usize>, &mut SourceContext<S>) -> Result<()>,
+    ) -> Result<Next> {
+        let mut read = self.bytes.len();
+        for line in lines(self.bytes) {
+            if line.start > 0 && context.is_interrupted() {
+                read = line.start;
+                break;
+            }
+            let offset = self.offset + line.start as u64;
+            visit(line, context)?;
+            context.place(|| numbers.place(self.section, offset))?;
+        }
+        context.advance(read as u64);
+        *position = Some(self.offset + read as u64);
+        Ok(if self.is_last && read == self.bytes.len() { Next::Done } else { Next::More })
+    }
 }
 
 /// A part of a file.
@@ -44,7 +111,6 @@ pub struct Section {
     path: OsString,
     stamp: Stamp,
     start: u64,
-    /// The last runs to the end of the file, wherever that is by then.
     size: u64,
 }
 
@@ -70,7 +136,7 @@ impl File {
     /// Lines end in LF, CRLF or CR. Names that start with a dot are passed over.
     pub fn lines(path: impl Into<PathBuf>) -> Self {
         let (base, path) = (OsString::new(), path.into().into());
-        Self { base, path, section: SECTION, block: Vec::new() }
+        Self { base, path, section: SECTION, block: Vec::new(), numbers: LineNumbers::default() }
     }
 
     /// Starts a relative path from this folder.
@@ -82,7 +148,6 @@ impl File {
     /// Reads from an offset to the last line ending in a block, or in more if it has none. It says
     /// whether that is the end of the file.
     fn read_lines(&mut self, file: &mut fs::File, offset: u64) -> io::Result<bool> {
-        self.block.clear();
         file.seek(SeekFrom::Start(offset))?;
         while self.block.len() <= MAX_TUPLE {
             let searched = self.block.len().saturating_sub(1);
@@ -121,6 +186,17 @@ impl Source for File {
         Ok(list(self.base.as_ref(), self.path.as_ref())?.into_iter().flat_map(sections).collect())
     }
 
+    fn ordered_partitions(&self) -> Result<Vec<Section>> {
+        Self { section: u64::MAX, ..self.clone() }.partitions()
+    }
+
+    fn name(&self, section: &Section) -> String {
+        match section.start {
+            0 => format!("`{}`", section.path().display()),
+            start => format!("`{}` from byte {start}", section.path().display()),
+        }
+    }
+
     fn size(&self, section: &Section) -> Option<u64> {
         Some(section.size)
     }
@@ -131,52 +207,65 @@ impl Source for File {
         position: &mut Option<u64>,
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
-        let (text, next) = self.read_text(section, position)?;
-        lines(text).try_for_each(|line| context.emit(Line { line }))?;
-        context.advance(text.len() as u64);
-        Ok(next)
+        let (block, numbers) = self.read_block(section, position)?;
+        let text = simdutf8::compat::from_utf8(block.bytes).map_err(|error| {
+            not_text(numbers.place(section, block.offset + error.valid_up_to() as u64))
+        })?;
+        block.each_line(numbers, position, context, |line, context| {
+            // Files that were joined keep their byte-order marks.
+            let line = &text[line];
+            context.emit(Line { line: line.strip_prefix('\u{feff}').unwrap_or(line) })
+        })
     }
 }
 
+fn not_text(place: String) -> Error {
+    Fatal::error(format!(
+        "{place}: the line isn't UTF-8 text; unpack the file, or convert it from its encoding, as with \
+         `iconv -f WINDOWS-1252 -t UTF-8` or `iconv -f UTF-16 -t UTF-8`"
+    ))
+}
+
 impl File {
-    /// The next block of a section's whole lines.
-    pub(crate) fn read_text(
-        &mut self,
-        section: &Section,
-        position: &mut Option<u64>,
-    ) -> Result<(&str, Next)> {
+    /// The lines of a section from a position on, as many as a block holds.
+    pub(crate) fn read_block<'a>(
+        &'a mut self,
+        section: &'a Section,
+        position: &Option<u64>,
+    ) -> Result<(Block<'a>, &'a mut LineNumbers)> {
         let unreadable = || format!("can't read `{}`", section.path().display());
         let mut file = fs::File::open(&section.path).with_context(unreadable)?;
-        let end = Some(section.start + section.size)
-            .filter(|&it| it < section.stamp.len)
-            .unwrap_or(u64::MAX);
+        let end = section.start + section.size;
         let offset = position.map_or_else(|| first_line(&mut file, section.start, end), Ok)?;
-        if position.is_none() && offset >= end {
-            return section.check(&file).map(|()| ("", Next::Done));
+        let mut before = [b'\n'];
+        if offset >= end && position.is_some() {
+            file.read_at(&mut before, offset.saturating_sub(1)).with_context(unreadable)?;
         }
-        let mut done = self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => {
-                bad_line(section, offset, &format!("{error}; break it up"))
-            }
-            _ => Error::new(error).context(unreadable()),
-        })?;
+        self.block.clear();
+        let mut is_last = offset >= end && before == [b'\n'];
+        is_last = is_last
+            || self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
+                io::ErrorKind::FileTooLarge => Fatal::error(format!(
+                    "{}: the line {error}; break it up",
+                    self.numbers.place(section, offset)
+                )),
+                _ => Error::new(error).context(unreadable()),
+            })?;
         section.check(&file)?;
         let last_byte = usize::try_from(end.saturating_sub(offset + 1)).unwrap_or(usize::MAX);
         if let Some(ending) = self.block.get(last_byte..).and_then(|rest| memchr(b'\n', rest)) {
             self.block.truncate(last_byte + ending + 1);
-            done = true;
+            is_last = true;
         }
-        let text = simdutf8::compat::from_utf8(&self.block).map_err(|error| error.valid_up_to());
         // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.
-        let has_zero = offset == 0 && self.block.iter().take(4).any(|&byte| byte == 0);
-        let text = if has_zero { Err(0) } else { text }.map_err(|valid| {
-            let advice = "isn't UTF-8 text; unpack the file, or convert it from its encoding, as \
-                          with `iconv -f WINDOWS-1252 -t UTF-8` or `iconv -f UTF-16 -t UTF-8`";
-            bad_line(section, offset + valid as u64, advice)
-        })?;
-        let text = text.strip_prefix('\u{feff}').filter(|_| offset == 0).unwrap_or(text);
-        *position = Some(offset + self.block.len() as u64);
-        Ok((text, if done { Next::Done } else { Next::More }))
+        if offset == 0 && self.block.iter().take(4).any(|&byte| byte == 0) {
+            return Err(not_text(self.numbers.place(section, 0)));
+        }
+        let is_empty = offset == 0 && self.block == "\u{feff}".as_bytes();
+        Ok((
+            Block { section, offset, bytes: if is_empty { &[] } else { &self.block }, is_last },
+            &mut self.numbers,
+        ))
     }
 }
 
@@ -188,22 +277,13 @@ fn first_line(file: &mut fs::File, start: u64, end: u64) -> io::Result<u64> {
     Ok(before + section.skip_until(b'\n')? as u64)
 }
 
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
-    let (mut endings, mut start) = (memchr2_iter(b'\n', b'\r', text.as_bytes()), 0);
+/// Where each line is, without its ending.
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (mut endings, mut start) = (memchr2_iter(b'\n', b'\r', text), 0);
     iter::from_fn(move || {
         let end = endings.find(|&at| at >= start).unwrap_or(text.len());
-        let line = text.get(start..end).filter(|_| start < text.len())?;
-        start = end + if text.as_bytes()[end..].starts_with(b"\r\n") { 2 } else { 1 };
-        // Files that were joined keep their byte-order marks.
-        Some(line.strip_prefix('\u{feff}').unwrap_or(line))
+        let line = (start < text.len()).then_some(start..end)?;
+        start = end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
+        Some(line)
     })
-}
-
-/// Names the line that holds the byte at an offset.
-fn bad_line(section: &Section, offset: u64, what: &str) -> Error {
-    let feeds = fs::File::open(&section.path).map_or(0, |file| {
-        let before = BufReader::new(file.take(offset)).bytes().map_while(Result::ok);
-        before.filter(|&byte| byte == b'\n').count()
-    });
-    Fatal::error(format!("{}:{}: the line {what}", section.path().display(), feeds + 1))
 }

@@ -43,7 +43,7 @@ fn add(path: PathBuf, files: &mut BTreeMap<PathBuf, Stamp>) -> Result<()> {
         }
     } else if metadata.is_file() {
         let stamp = fs::File::open(&path).and_then(|it| Stamp::of(&it)).with_context(unreadable)?;
-        files.insert(path, stamp);
+        files.insert(std::path::absolute(&path).with_context(unreadable)?, stamp);
     } else {
         bail!(
             "`{}` is a pipe or a device, which can't be reread; save it to a file",

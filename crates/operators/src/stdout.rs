@@ -1,30 +1,30 @@
 //! Prints tuples.
 
 use anyhow::{Context, Result};
-use ardea::{Fatal, Instance, Record, Sink};
+use ardea::{Batch, Fatal, Record, Sink, SinkContext};
 use ardea_linux::process::write_stdout;
 
-const BUFFER: usize = 64 << 10;
-
-/// A sink that prints each tuple as a line of JSON. Lines of different instances never mix.
+/// A sink that prints each tuple as a line of JSON, once it is committed. Lines of different
+/// instances never mix. What it was printing when it was killed is printed again.
 #[derive(Default)]
-pub struct Stdout {
-    lines: Vec<u8>,
+pub struct Stdout {}
+
+/// Stages a tuple as a line of JSON.
+pub fn stage_json(record: Record, context: &mut SinkContext) -> Result<()> {
+    serde_json::to_writer(context.staged(), &record)
+        .map_err(|error| Fatal::error(format!("can't write the tuple as JSON: {error}")))?;
+    context.staged().push(b'\n');
+    Ok(())
 }
 
 impl Sink for Stdout {
     type In<'a> = Record<'a>;
 
-    fn write(&mut self, record: Record, _: &mut Instance) -> Result<()> {
-        serde_json::to_writer(&mut self.lines, &record)
-            .map_err(|error| Fatal::error(format!("can't print the tuple as JSON: {error}")))?;
-        self.lines.push(b'\n');
-        if self.lines.len() < BUFFER { Ok(()) } else { self.flush() }
+    fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
+        stage_json(record, context)
     }
 
-    fn flush(&mut self) -> Result<()> {
-        write_stdout(&self.lines).context("can't write to stdout")?;
-        self.lines.clear();
-        Ok(())
+    fn publish(&mut self, batch: Batch) -> Result<()> {
+        write_stdout(batch.bytes).context("can't write to stdout")
     }
 }

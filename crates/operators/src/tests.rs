@@ -1,4 +1,4 @@
-use ardea::{Next, Source};
+use ardea::Source;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,12 +34,13 @@ proptest! {
         let (mut file, mut found) = (File::lines(saved.path()), Vec::new());
         file.section = text.len() as u64 / sections + 1;
         for section in file.partitions().unwrap() {
-            let (mut position, mut next) = (None, Next::More);
-            while next == Next::More {
-                let text;
-                (text, next) = file.read_text(&section, &mut position).unwrap();
-                found.extend(lines(text).map(str::to_owned));
+            let (mut position, mut is_last) = (None, false);
+            while !is_last {
+                let (block, _) = file.read_block(&section, &position).unwrap();
+                found.extend(lines(block.bytes).map(|it| str::from_utf8(&block.bytes[it]).unwrap().replace('\u{feff}', "")));
+                (position, is_last) = (Some(block.offset + block.bytes.len() as u64), block.is_last);
             }
+            prop_assert_eq!(file.read_block(&section, &position).unwrap().0.bytes.len() < 4, true, "it stays at its end");
         }
         let expected = text.replace("\r\n", "\n").replace('\r', "\n");
         prop_assert_eq!(found, Vec::from_iter(expected.lines()));

@@ -1,17 +1,14 @@
 //! Each `use`: its keys, and what it makes of them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ardea_instance::Source;
-use ardea_instance::hosting::describe_partitions;
-use ardea_operators::{Count, File, Split};
-use ardea_plan::{Component, Grouping, Kind, suggest};
+use ardea_instance::hosting::{REST, caveat};
+use ardea_operators::{Parts, Split, Stdout};
+use ardea_plan::{Component, Kind, suggest};
 
 use crate::builtin::Builtin;
 use crate::document::{Keys, Value};
-
-/// A source gets another instance, up to the cores, for each this many bytes.
-const BYTES_PER_READER: u64 = 8 << 20;
+use crate::{aggregate, files};
 
 pub struct Use {
     pub name: &'static str,
@@ -21,74 +18,112 @@ pub struct Use {
     pub read: fn(&mut Draft<'_>) -> Option<Builtin>,
 }
 
-pub const USES: [Use; 4] = [
-    Use { name: "file.read", kind: Kind::Source, keys: &["path", "format"], read: file },
+pub const USES: [Use; 5] = [
+    Use { name: "file.read", kind: Kind::Source, keys: &["path", "format"], read: files::read },
     Use { name: "split", kind: Kind::Bolt, keys: &["field", "into", "on"], read: split },
-    Use { name: "aggregate", kind: Kind::Bolt, keys: &["by", "values"], read: aggregate },
+    Use {
+        name: "aggregate",
+        kind: Kind::Bolt,
+        keys: &["by", "window", "values", "expire_after"],
+        read: aggregate::read,
+    },
     Use { name: "stdout", kind: Kind::Sink, keys: &["format"], read: stdout },
+    Use {
+        name: "file.write",
+        kind: Kind::Sink,
+        keys: &["path", "format", "roll_size", "roll_age"],
+        read: write,
+    },
 ];
+
+/// What a component emits.
+#[derive(Clone, Default, PartialEq)]
+pub struct Schema {
+    /// If the last is [`REST`], its records may have any others too.
+    pub fields: Vec<String>,
+    /// Those others, as far as a sample shows them.
+    pub seen: Vec<String>,
+}
+
+impl Schema {
+    pub fn is_open(&self) -> bool {
+        self.fields.last().is_some_and(|it| it == REST)
+    }
+
+    /// What to say if it lacks a field. One that a sample lacks may only be rare, unless it is
+    /// `required` or close to another.
+    pub fn lacks(&self, name: &String, required: bool) -> Option<String> {
+        let known = Vec::from_iter(self.fields.iter().chain(&self.seen).filter(|it| *it != REST));
+        let hint = suggest(name, &known);
+        let is_sure = !self.is_open()
+            || !self.seen.is_empty() && (required || hint.starts_with("did you mean"));
+        (is_sure && !known.contains(&name)).then(|| format!("has no field `{name}`; {hint}"))
+    }
+}
 
 /// A component while it is read.
 pub struct Draft<'a> {
     pub keys: &'a Keys<'a>,
     /// Where the YAML file is.
     pub folder: &'a Path,
-    /// The name and fields of each input whose fields are known.
-    pub inputs: Vec<(String, Vec<String>)>,
+    /// The name and schema of each input whose fields are known.
+    pub inputs: Vec<(String, Schema)>,
     pub component: &'a mut Component,
-    /// The fields that it emits, once they are known.
-    pub fields: Option<Vec<String>>,
+    /// What it emits, once that is known.
+    pub schema: Option<Schema>,
+    /// For a source with no fixed schema, the fields that must have places of their own. Any other
+    /// component adds here those that it needs so.
+    pub wanted: &'a mut Vec<String>,
 }
 
-impl Draft<'_> {
-    /// The name of a field that every input has.
-    fn field(&self, value: Value<'_>) -> Option<String> {
-        let name = value.text()?;
-        match self.inputs.iter().find(|(_, fields)| !fields.contains(&name)) {
-            Some((from, fields)) => {
-                value.refuse(format!("`{from}` has no field `{name}`; {}", suggest(&name, fields)))
-            }
-            None => Some(name),
-        }
+impl<'a> Draft<'a> {
+    /// Checks that every input has a field.
+    pub fn check_field(&self, name: String, at: Value<'_>) -> Option<String> {
+        let lacking = self
+            .inputs
+            .iter()
+            .find_map(|(from, it)| Some(format!("`{from}` {}", it.lacks(&name, false)?)));
+        lacking.map_or(Some(name), |message| at.refuse(message))
     }
 
-    fn emit(&mut self, fields: Vec<String>, named_at: Value<'_>) -> Option<()> {
-        let repeated = fields.iter().enumerate().find(|(at, name)| fields[..*at].contains(name));
-        if let Some((_, name)) = repeated {
+    /// The name of a field that has a place of its own in every input.
+    pub fn field(&mut self, value: Value<'_>) -> Option<String> {
+        let name = self.check_field(value.text()?, value)?;
+        for (_, Schema { fields, .. }) in
+            self.inputs.iter_mut().filter(|it| !it.1.fields.contains(&name))
+        {
+            fields.insert(fields.len() - 1, name.clone());
+            self.wanted.push(name.clone());
+        }
+        Some(name)
+    }
+
+    pub fn emit(&mut self, schema: Schema, named_at: Value<'_>) -> Option<()> {
+        let fields = &schema.fields;
+        if let Some((_, name)) =
+            fields.iter().enumerate().find(|(at, name)| fields[..*at].contains(name))
+        {
             return named_at
                 .refuse(format!("there would be two fields named `{name}`; rename one"));
         }
-        self.fields = Some(fields);
+        self.schema = Some(schema);
         Some(())
     }
-}
 
-fn file(draft: &mut Draft<'_>) -> Option<Builtin> {
-    draft.fields = Some(vec!["line".to_owned()]);
-    let format = draft.keys.get("format").map(|format| format.choice(&["text"]));
-    let value = draft.keys.require("path")?;
-    let path = value.filled()?;
-    if path.text.is_empty() {
-        return value.refuse("`path` is empty; name a file, a folder or a pattern");
+    /// Notes a setting that a resumed job must still have.
+    pub fn define(&mut self, key: &str, value: impl ToString) {
+        self.component.definition.insert(key.to_owned(), value.to_string());
     }
-    let file = File::lines(path.text);
-    let file = if path.from_outside { file } else { file.relative_to(draft.folder) };
-    let sections = file.partitions().map_or_else(|it| value.refuse(format!("{it:#}")), Some)?;
-    let has_records = |path: &&Path| {
-        let extension = path.extension().unwrap_or_default();
-        ["csv", "jsonl"].iter().any(|it| extension.eq_ignore_ascii_case(it))
-    };
-    if let (None, Some(path)) = (format, sections.iter().map(|it| it.path()).find(has_records)) {
-        return value.refuse(format!(
-            "`{}` holds records, and `file.read` reads only text; add `format: text` for its lines",
-            path.display()
-        ));
+
+    /// The `path`, and the folder that it starts from.
+    pub fn path(&self) -> Option<(Value<'a>, &'a Path, PathBuf)> {
+        let value = self.keys.require("path")?;
+        let path = value.filled()?;
+        if path.text.is_empty() {
+            return value.refuse("`path` is empty; name a file, a folder or a pattern");
+        }
+        Some((value, if path.from_outside { Path::new("") } else { self.folder }, path.text.into()))
     }
-    let bytes: u64 = sections.iter().filter_map(|section| file.size(section)).sum();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    draft.component.parallelism = (bytes.div_ceil(BYTES_PER_READER) as usize).clamp(1, cores);
-    draft.component.partitions = describe_partitions(&file, sections).ok()?;
-    Some(Builtin::File(file))
 }
 
 fn split(draft: &mut Draft<'_>) -> Option<Builtin> {
@@ -98,46 +133,43 @@ fn split(draft: &mut Draft<'_>) -> Option<Builtin> {
     });
     let into = draft.keys.get("into").map(|value| (value, value.text()));
     let value = draft.keys.require("field")?;
-    let (name, (first, mut fields)) = (draft.field(value)?, draft.inputs.first()?.clone());
-    if let Some((other, _)) = draft.inputs.iter().find(|(_, others)| *others != fields) {
+    let (name, (first, mut schema)) = (draft.field(value)?, draft.inputs.first()?.clone());
+    if let Some((other, _)) = draft.inputs.iter().find(|(_, it)| it.fields != schema.fields) {
         return value
             .refuse(format!("`{first}` and `{other}` have different fields; split each apart"));
     }
-    let field = fields.iter().position(|it| *it == name)?;
+    draft.define("field", &name);
+    on.iter().for_each(|on| draft.define("on", on));
+    let field = schema.fields.iter().position(|it| *it == name)?;
+    schema.seen.retain(|it| *it != name);
     let (named_at, into) = into.unwrap_or((value, Some(name)));
-    fields[field] = into?;
-    draft.emit(fields, named_at)?;
+    schema.fields[field] = into?;
+    draft.emit(schema, named_at)?;
     draft.component.traffic = 4;
     Some(Builtin::Split(Split { field, on }))
 }
 
-fn aggregate(draft: &mut Draft<'_>) -> Option<Builtin> {
-    let by = draft.keys.get("by").map(Value::each).unwrap_or_default();
-    let by: Vec<_> = by.into_iter().map(|value| draft.field(value)).collect();
-    let named_at = draft.keys.require("values")?;
-    let values = named_at.entries()?;
-    if values.is_empty() {
-        return named_at.refuse_key("`values` is empty; add one, as in `{count: count()}`");
-    }
-    let functions: Vec<_> = values.iter().map(|value| value.choice(&["count()"])).collect();
-    let by: Vec<_> = by.into_iter().collect::<Option<_>>()?;
-    let names = values.iter().map(|value| value.key.to_owned());
-    draft.emit(by.iter().cloned().chain(names).collect(), named_at)?;
-    let count = Count { key_fields: by.len(), values: functions.len() };
-    if by.is_empty() {
-        draft.component.parallelism = 1;
-    }
-    draft.component.stateful = true;
-    // The plan would repeat the mistake of an input whose fields are unknown.
-    if draft.inputs.len() == draft.component.inputs.len() {
-        let grouping = if by.is_empty() { Grouping::Global } else { Grouping::Fields(by) };
-        draft.component.inputs.iter_mut().for_each(|input| input.grouping = grouping.clone());
-    }
-    Some(Builtin::Count(count))
-}
-
 fn stdout(draft: &mut Draft<'_>) -> Option<Builtin> {
-    draft.component.parallelism = 1;
+    (draft.component.parallelism, draft.component.caveat) = (1, caveat::<Stdout>());
     draft.keys.get("format").map_or(Some(0), |format| format.choice(&["jsonl"]))?;
     Some(Builtin::Stdout)
+}
+
+fn write(draft: &mut Draft<'_>) -> Option<Builtin> {
+    draft.keys.get("format").map(|format| format.choice(&["jsonl"]));
+    let (size, age) = (
+        draft.keys.get("roll_size").and_then(Value::size),
+        draft.keys.get("roll_age").and_then(Value::duration),
+    );
+    let (value, base, path) = draft.path()?;
+    let folder = PathBuf::from_iter(std::path::absolute(base.join(path)).ok()?.components());
+    if folder.exists() && !folder.is_dir() {
+        return value.refuse(format!(
+            "`{}` is a file, and `file.write` needs a folder for its parts",
+            folder.display()
+        ));
+    }
+    draft.define("path", folder.display());
+    let parts = size.into_iter().fold(Parts::new(folder), Parts::roll_size);
+    Some(Builtin::Parts(age.into_iter().fold(parts, Parts::roll_age)))
 }

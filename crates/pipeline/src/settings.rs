@@ -1,11 +1,13 @@
 //! The keys that say how a topology runs, and not what it does.
 
-use ardea_plan::{Packing, Resources, Settings, Strategy};
+use ardea_plan::{Component, EventTime, Packing, Resources, Settings, Strategy, TimeUnit};
 
 use crate::document::{Keys, Value};
 
 pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     config.allow(&[
+        "checkpoint_interval",
+        "checkpoint_timeout",
         "max_pending",
         "message_timeout",
         "retries",
@@ -15,6 +17,9 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     let duration = |key| config.get(key).and_then(Value::duration);
     *settings = Settings {
         guarantee: settings.guarantee,
+        checkpoint_interval: duration("checkpoint_interval")
+            .unwrap_or(settings.checkpoint_interval),
+        checkpoint_timeout: duration("checkpoint_timeout").unwrap_or(settings.checkpoint_timeout),
         max_pending: config
             .get("max_pending")
             .and_then(Value::number)
@@ -52,4 +57,54 @@ pub fn resources(value: Option<Value<'_>>, defaults: Resources) -> Resources {
         memory: keys.get("memory").and_then(Value::size).unwrap_or(defaults.memory),
         disk: keys.get("disk").and_then(Value::size).unwrap_or(defaults.disk),
     }
+}
+
+/// Reads the keys that any source has, or else any other component.
+pub fn common(keys: &Keys<'_>, component: &mut Component) {
+    if !component.kind.is_spout() {
+        component.sets_aside =
+            keys.get("on_error").and_then(|it| it.choice(&["stop", "set_aside"])) == Some(1);
+        return;
+    }
+    // A time with a mistake still counts as one, so that no window says that it lacks it.
+    component.time = keys.get("time").map(|it| time(it).unwrap_or_else(EventTime::given));
+    component.rate = keys.get("rate").and_then(|value| {
+        let (text, is_sound) = (value.text()?, |it: &f64| (1e-6..=1e12).contains(it));
+        let refuse = || {
+            value
+                .refuse(format!("`rate` takes a number of records a second, above 0, not `{text}`"))
+        };
+        text.trim().parse().ok().filter(is_sound).or_else(refuse)
+    });
+}
+
+fn time(value: Value<'_>) -> Option<EventTime> {
+    if !value.is_map() {
+        let is_clock = value.text()?.eq_ignore_ascii_case("clock");
+        return is_clock.then(EventTime::clock).or_else(|| {
+            value.refuse("`time` is `clock`, or a map as in `{field: ts, max_delay: 10s}`")
+        });
+    }
+    let keys = value.map()?;
+    keys.allow(&["field", "max_delay", "format", "zone", "idle_after", "max_ahead"]);
+    let (duration, units) = (
+        |key| keys.get(key).and_then(Value::duration),
+        [TimeUnit::Seconds, TimeUnit::Millis, TimeUnit::Micros],
+    );
+    let zone = |it: Value<'_>| {
+        let name = it.text()?;
+        ardea_instance::hosting::zone(&name)
+            .map_or_else(|error| it.refuse(error.to_string()), |_| Some(name))
+    };
+    let defaults = EventTime::given();
+    Some(EventTime {
+        unit: keys
+            .get("format")
+            .map(|it| units[it.choice(&["seconds", "millis", "micros"]).unwrap_or_default()]),
+        zone: keys.get("zone").and_then(zone),
+        max_delay: duration("max_delay"),
+        idle_after: duration("idle_after").unwrap_or(defaults.idle_after),
+        max_ahead: duration("max_ahead").unwrap_or(defaults.max_ahead),
+        ..EventTime::field(&keys.require("field")?.text()?)
+    })
 }

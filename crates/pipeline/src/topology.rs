@@ -12,7 +12,7 @@ use ardea_plan::{
 use crate::components::{Draft, USES, Use};
 use crate::document::{Document, Keys, Value};
 use crate::node::Node;
-use crate::settings::{configure, packing, resources};
+use crate::settings::{common, configure, packing, resources};
 use crate::variables::{self, Variables};
 
 /// The most bytes that a topology's file may have.
@@ -28,7 +28,13 @@ pub fn load(
     let document =
         Document { file: path.display().to_string(), variables, problems: Default::default() };
     let (yaml, root) = parse(path, &document)?;
-    let plan = read(path, &document, &root);
+    // A source with no fixed schema learns in a first reading which fields its readers need.
+    let mut wanted = BTreeMap::new();
+    let mut plan = read(path, &document, &root, &mut wanted);
+    if wanted.values().any(|it| !it.is_empty()) {
+        document.problems.take();
+        plan = read(path, &document, &root, &mut wanted);
+    }
     let (mut problems, names) = (document.problems.take(), variables::names(&yaml));
     problems.extend(given.keys().filter(|name| !names.contains(name.as_str())).map(|name| {
         let hint = suggest(name, &names);
@@ -59,7 +65,12 @@ fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem
     Ok((yaml, root))
 }
 
-fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan> {
+fn read(
+    path: &Path,
+    document: &Document<'_>,
+    root: &Node,
+    wanted: &mut BTreeMap<usize, Vec<String>>,
+) -> Option<LogicalPlan> {
     let top = document.root(root).map()?;
     top.allow(&["name", "components", "guarantee", "containers", "packing", "config"]);
     let stem = || path.file_stem().unwrap_or_default().to_string_lossy().replace([' ', '.'], "-");
@@ -67,7 +78,7 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
     let mut plan = LogicalPlan::new(&name, top.get("name").unwrap_or(document.root(root)).place());
     let guarantee =
         top.get("guarantee").and_then(|it| it.choice(&Guarantee::ALL.map(Guarantee::name)));
-    plan.settings.guarantee = guarantee.map(|position| Guarantee::ALL[position]);
+    plan.settings.guarantee = guarantee.map_or(Guarantee::ExactlyOnce, |it| Guarantee::ALL[it]);
     plan.packing = packing(&top);
     if let Some(config) = top.get("config").and_then(Value::map) {
         configure(&config, &mut plan.settings);
@@ -91,15 +102,23 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
         let widest = senders.iter().map(|(from, _)| from.parallelism).fold(1, usize::max);
         let component = &mut plan.components[at];
         component.parallelism = widest;
-        let mut draft =
-            Draft { keys, folder: document.variables.folder, inputs, component, fields: None };
+        common(keys, component);
+        let mut own = wanted.get(&at).cloned().unwrap_or_default();
+        let mut draft = Draft {
+            keys,
+            folder: document.variables.folder,
+            inputs,
+            component,
+            schema: None,
+            wanted: &mut own,
+        };
         let builtin = (kind.read)(&mut draft);
-        fields[at] = draft.fields;
+        fields[at] = draft.schema;
         component.builtin = builtin.and_then(|builtin| serde_json::to_value(builtin).ok());
         component
             .streams
             .iter_mut()
-            .for_each(|it| it.fields = fields[at].clone().unwrap_or_default());
+            .for_each(|it| it.fields = fields[at].clone().unwrap_or_default().fields);
         let parallelism = keys.get("parallelism").and_then(|value| match value.number()? {
             0 => value.refuse("`parallelism` is 0; it must be at least 1"),
             instances => Some(instances),
@@ -108,6 +127,12 @@ fn read(path: &Path, document: &Document<'_>, root: &Node) -> Option<LogicalPlan
         component.resources = resources(keys.get("resources"), component.resources);
         component.traffic =
             keys.get("traffic").and_then(Value::number).unwrap_or(component.traffic);
+        for source in plan.spouts_above(at).into_iter().filter(|_| !own.is_empty()) {
+            let names = wanted.entry(source).or_default();
+            names.extend(own.iter().cloned());
+            names.sort();
+            names.dedup();
+        }
     }
     Some(plan)
 }
@@ -133,8 +158,9 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
         component.inputs.push(Input { from, stream, grouping, variant: 0, place: value.place() });
     }
     plan.components.push(component);
-    let common = &["from", "use", "parallelism", "resources", "traffic"][usize::from(!reads)..];
-    keys.zip(kind).inspect(|(keys, kind)| keys.allow(&[common, kind.keys].concat()))
+    let own = if reads { ["from", "on_error"] } else { ["time", "rate"] };
+    let common = ["use", "parallelism", "resources", "traffic"];
+    keys.zip(kind).inspect(|(keys, kind)| keys.allow(&[&own[..], &common, kind.keys].concat()))
 }
 
 /// The positions of the components, each after those that it reads, as far as cycles allow.

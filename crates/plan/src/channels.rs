@@ -51,6 +51,12 @@ pub fn key_owner(hash: u64, parallelism: usize) -> usize {
     ((u128::from(hash) * parallelism as u128) >> 64) as usize
 }
 
+/// The first and the last hash that an instance owns.
+pub fn key_range(index: usize, parallelism: usize) -> [u64; 2] {
+    let first = |index: usize| ((index as u128) << 64).div_ceil(parallelism as u128);
+    [first(index) as u64, (first(index + 1) - 1) as u64]
+}
+
 impl LogicalPlan {
     /// Every instance, in the order of [`ordinal`](Self::ordinal).
     pub fn instances(&self) -> impl Iterator<Item = InstanceId> {

@@ -9,9 +9,10 @@ mod packing;
 mod placement;
 mod problem;
 mod resources;
+mod time;
 mod validate;
 
-pub use channels::{Channel, InstanceId, Lane, key_owner};
+pub use channels::{Channel, InstanceId, Lane, key_owner, key_range};
 pub use logical::{
     Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Position,
     Settings, Share, Stream,
@@ -22,6 +23,7 @@ pub use packing::{Bins, Container, Packer, Packing, PackingPlan};
 pub use placement::Placement;
 pub use problem::{Place, Problem, Problems, suggest};
 pub use resources::Resources;
+pub use time::{EventTime, TimeSource, TimeUnit};
 pub use validate::{MAX_COMPONENTS, check_name};
 
 #[cfg(test)]

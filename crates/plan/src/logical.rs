@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Packing, Place, Resources};
+use crate::{EventTime, Packing, Place, Resources};
 
 /// The name of the only stream of a component that has one.
 pub const DEFAULT_STREAM: &str = "default";
@@ -31,8 +31,12 @@ pub struct LogicalPlan {
 /// The settings of a whole topology.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    /// The guarantee that was asked for. See [`LogicalPlan::guarantee`].
-    pub guarantee: Option<Guarantee>,
+    /// How often a tuple takes effect when something fails.
+    pub guarantee: Guarantee,
+    /// Exactly-once: the time from the start of one checkpoint to that of the next.
+    pub checkpoint_interval: Duration,
+    /// Exactly-once: a checkpoint that takes longer than this is given up for the next.
+    pub checkpoint_timeout: Duration,
     /// At-least-once: the most tuples that one spout instance keeps unacked.
     pub max_pending: usize,
     /// At-least-once: how long a tuple's tree may take before it is failed.
@@ -48,7 +52,9 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            guarantee: None,
+            guarantee: Guarantee::ExactlyOnce,
+            checkpoint_interval: Duration::from_secs(1),
+            checkpoint_timeout: Duration::from_secs(60),
             max_pending: 1_000_000,
             message_timeout: None,
             retries: 8,
@@ -66,7 +72,7 @@ pub enum Guarantee {
     AtMostOnce,
     /// A lost instance restarts, and whatever was not acked is sent again.
     AtLeastOnce,
-    /// Nothing is lost or repeated. A lost instance fails the job.
+    /// Nothing is lost or repeated: all that is joined to a lost instance goes back to a checkpoint.
     ExactlyOnce,
 }
 
@@ -111,6 +117,24 @@ pub struct Component {
     pub partitions: Vec<Partition>,
     /// For a built-in component, what its host needs to build it.
     pub builtin: Option<serde_json::Value>,
+    /// How many partitions a source has, which stays when instances get the plan without them.
+    pub partition_count: usize,
+    /// Whether each of a source's partitions has an end.
+    pub bounded: bool,
+    /// Where a source's event time comes from.
+    pub time: Option<EventTime>,
+    /// The most records a second that a source reads, in all.
+    pub rate: Option<f64>,
+    /// The variants of its input that must have event time.
+    pub needs_time: Vec<usize>,
+    /// A state that gets no tuple for this long is forgotten.
+    pub expiry: Option<Duration>,
+    /// A tuple that makes its code fail becomes a dead letter.
+    pub sets_aside: bool,
+    /// The settings that give its state or its output their meaning, by name.
+    pub definition: BTreeMap<String, String>,
+    /// How it weakens exactly-once, as words that follow its name.
+    pub caveat: Option<String>,
 }
 
 impl Component {
@@ -129,7 +153,22 @@ impl Component {
             tick: None,
             partitions: Vec::new(),
             builtin: None,
+            partition_count: 0,
+            bounded: false,
+            time: None,
+            rate: None,
+            needs_time: Vec::new(),
+            expiry: None,
+            sets_aside: false,
+            definition: BTreeMap::new(),
+            caveat: None,
         }
+    }
+
+    /// Gives a source its partitions.
+    pub fn set_partitions(&mut self, partitions: Vec<Partition>) {
+        self.bounded = partitions.iter().all(|it| it.size.is_some());
+        (self.partition_count, self.partitions) = (partitions.len(), partitions);
     }
 
     /// Whether every input arrives by key, so that state is per key.
@@ -247,21 +286,23 @@ impl fmt::Display for Grouping {
 /// A part of a source's input that one instance reads in order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
+    /// What users call it, and a later run knows it by.
+    pub name: String,
     /// The source's own description of it.
     pub id: serde_json::Value,
     /// How much there is to read, if it has an end. The unit is the source's.
     pub size: Option<u64>,
 }
 
-/// How far a partition has been read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Position {
-    /// Not at all.
-    Start,
+/// How far a partition has been read. The default is not at all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
     /// Up to here, in the source's own terms.
-    At(serde_json::Value),
-    /// To its end.
-    End,
+    pub at: Option<serde_json::Value>,
+    /// That is its end.
+    pub ended: bool,
+    /// The newest event time in what has been read, in microseconds.
+    pub newest: Option<i64>,
 }
 
 /// A partition that an instance is to read.
@@ -288,12 +329,28 @@ impl LogicalPlan {
         }
     }
 
-    /// The guarantee in force: the one asked for, or else exactly-once where there is state to get
-    /// wrong and at-least-once where there is none.
+    /// Its guarantee.
     pub fn guarantee(&self) -> Guarantee {
-        let stateful = self.components.iter().any(|component| component.stateful);
-        let default = if stateful { Guarantee::ExactlyOnce } else { Guarantee::AtLeastOnce };
-        self.settings.guarantee.unwrap_or(default)
+        self.settings.guarantee
+    }
+
+    /// Whether it takes checkpoints.
+    pub fn is_checkpointed(&self) -> bool {
+        self.guarantee() == Guarantee::ExactlyOnce
+    }
+
+    /// For each component, the number of its region: the components that streams join it to, in
+    /// either direction. Regions take checkpoints and rewind apart from each other.
+    pub fn regions(&self) -> Vec<usize> {
+        let mut first = Vec::from_iter(0..self.components.len());
+        for (to, component) in self.components.iter().enumerate() {
+            for from in component.inputs.iter().filter_map(|it| self.find(&it.from)) {
+                let (kept, merged) = (first[from].min(first[to]), first[from].max(first[to]));
+                first.iter_mut().filter(|it| **it == merged).for_each(|it| *it = kept);
+            }
+        }
+        let firsts = Vec::from_iter((0..first.len()).filter(|&at| first[at] == at));
+        first.iter().map(|it| firsts.partition_point(|other| other < it)).collect()
     }
 
     /// The position of the component with this name.

@@ -69,6 +69,14 @@ impl LogicalPlan {
             mistakes
                 .push(self.problem("heartbeat_timeout", "`heartbeat_timeout` must be at least 1s"));
         }
+        for (name, time) in [
+            ("checkpoint_interval", self.settings.checkpoint_interval),
+            ("checkpoint_timeout", self.settings.checkpoint_timeout),
+        ] {
+            if time < Duration::from_millis(10) {
+                mistakes.push(self.problem(name, format!("`{name}` must be at least 10ms")));
+            }
+        }
         let sizes = self.components.iter().map(|component| component.parallelism.max(1));
         let instances = sizes.fold(0, usize::saturating_add);
         if instances > MAX_INSTANCES {
@@ -116,7 +124,17 @@ impl LogicalPlan {
             Some(Duration::ZERO) => mistakes.push(format!("`{name}` has a tick period of 0")),
             _ => {}
         }
+        if component.kind != crate::Kind::Source
+            && (component.time.is_some() || component.rate.is_some())
+        {
+            mistakes.push(format!("`{name}` can't have `time` or `rate`; only sources do"));
+        }
+        if component.rate.is_some_and(|it| !(1e-6..=1e12).contains(&it)) {
+            mistakes.push(format!("`{name}` needs a `rate` above 0, in records a second"));
+        }
         if !component.stateful {
+            let expiry = component.expiry.map(|_| format!("`{name}` has no state to expire"));
+            mistakes.extend(expiry);
             return mistakes;
         }
         if self.guarantee() != Guarantee::ExactlyOnce {
@@ -158,6 +176,14 @@ impl LogicalPlan {
         if matches!(&input.grouping, Grouping::Fields(key) | Grouping::PartialKey(key) if key.is_empty())
         {
             mistakes.push(format!("`{name}` groups `{from}` by no fields; name at least one"));
+        }
+        if component.needs_time.contains(&input.variant)
+            && let Some(source) = self.find(from).and_then(|it| self.untimed_source(it))
+        {
+            mistakes.push(format!(
+                "`{name}` needs event time, and `{}` has none; give that source a `time`",
+                source.name
+            ));
         }
         let mut readers = self.components.iter().flat_map(|it| &it.inputs);
         if input.grouping == Grouping::Direct

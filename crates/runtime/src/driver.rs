@@ -7,7 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ardea_master::{
-    Action, Command, Event, Identity, Master, Orders, Record, Report, Request, State, Status,
+    Action, Command, Event, Identity, Manifest, Master, Orders, Record, Report, Request, State,
+    Status,
 };
 
 /// The least time between two statuses of the same state.
@@ -35,6 +36,8 @@ pub type Watcher = Box<dyn FnMut(Result<Arc<Status>, String>) -> bool + Send>;
 pub enum Input {
     /// From the scheduler, or a command that needs no answer.
     Event(Event),
+    /// Another master has claimed the next manifest.
+    Fenced,
     /// A container's report, and the way back to it.
     Report(Report, Box<dyn Fn(Orders) + Send>),
     /// A client, which hears nothing until its command is recorded.
@@ -48,11 +51,12 @@ pub fn clock() -> Duration {
     START.0 + START.1.elapsed()
 }
 
-/// Runs a master until its job is over, or until `save` fails.
+/// Runs a master until its job is over, or until `save` fails. What comes of `commit` is sent to its inputs.
 pub fn drive(
     mut master: Master,
     scheduler: &mut dyn Scheduler,
     inputs: &Receiver<Input>,
+    mut commit: impl FnMut(Manifest),
     mut save: impl FnMut(&Record, Status) -> Result<()>,
 ) -> Result<Status> {
     let mut save_all =
@@ -64,6 +68,7 @@ pub fn drive(
         while let Some(action) = master.poll_action(clock()) {
             match action {
                 Action::Save => saved = save_all(&master)?,
+                Action::Commit(manifest) => commit(*manifest),
                 Action::Request(request) => scheduler.request(request),
                 Action::Cancel(container) => scheduler.cancel(container),
                 Action::Launch(grant, identity) => {
@@ -102,6 +107,7 @@ pub fn drive(
             tell_at.get_or_insert(clock() + STATUS_EVERY);
             let event = match input {
                 Input::Event(event) => event,
+                Input::Fenced => anyhow::bail!("this master has been replaced"),
                 Input::Report(report, reply) => {
                     replies.insert(report.peer.identity, reply);
                     Event::Report(report)

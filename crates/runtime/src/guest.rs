@@ -6,12 +6,13 @@ use std::io::{self, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ardea_instance::Fatal;
-use ardea_instance::hosting::{Assignment, Stopped, Wiring};
+use ardea_instance::hosting::{Assignment, Link, Stopped, Wiring, Word};
 use ardea_linux::process;
-use ardea_plan::{Guarantee, Overrides, Position, Problems};
+use ardea_plan::{Guarantee, Overrides, Problems};
+use ardea_state::Attempt;
 use ardea_transport::Arena;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,9 @@ impl Request {
 pub(crate) enum Reply {
     Plan(Box<Result<Description, Problems>>),
     Sharing,
-    Positions(Vec<(usize, Position)>),
+    Word(Word),
+    /// The attempt is over. The answer is the next, or none.
+    Rewound,
     /// The instance has finished, or stopped when told to.
     Ended,
     Failed {
@@ -137,14 +140,11 @@ impl Parent {
         };
         process::set_name(&assignment.plan.label(assignment.instance));
         PANIC.set(Some(String::new()));
-        let (mut reports, waits) =
-            (socket.try_clone()?, assignment.plan.guarantee() == Guarantee::AtMostOnce);
-        let reporter = Box::new(move |positions| {
-            link::send(&reports, &Reply::Positions(positions))?;
-            if waits { reports.read_exact(&mut [0]) } else { Ok(()) }
-        });
+        let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
+        let link = Arc::new(Line { socket: Mutex::new(socket), waits });
         let arena = Arena::open(file, boards)?;
-        let wiring = Wiring { assignment: *assignment, arena, reporter, choosers: HashMap::new() };
+        let wiring =
+            Wiring { assignment: *assignment, arena, link: link.clone(), choosers: HashMap::new() };
         let reply = match panic::catch_unwind(AssertUnwindSafe(|| host(wiring))) {
             Ok(Ok(())) => Reply::Ended,
             Ok(Err(error)) if error.is::<Stopped>() => Reply::Ended,
@@ -161,6 +161,32 @@ impl Parent {
                 Reply::Failed { cause, fatal: false }
             }
         };
-        link::send(&socket, &reply)
+        link::send(&link.socket(), &reply)
+    }
+}
+
+struct Line {
+    socket: Mutex<UnixStream>,
+    /// Each word is confirmed with a byte.
+    waits: bool,
+}
+
+impl Line {
+    fn socket(&self) -> std::sync::MutexGuard<'_, UnixStream> {
+        self.socket.lock().expect("no panic under this lock")
+    }
+}
+
+impl Link for Line {
+    fn tell(&self, word: Word) -> io::Result<()> {
+        let mut socket = self.socket();
+        link::send(&socket, &Reply::Word(word))?;
+        if self.waits { socket.read_exact(&mut [0]) } else { Ok(()) }
+    }
+
+    fn next_attempt(&self) -> Option<Attempt> {
+        let socket = self.socket();
+        link::send(&socket, &Reply::Rewound).ok()?;
+        link::receive(&socket).next()?.ok()?
     }
 }

@@ -3,12 +3,15 @@
 //! [`drive`] runs the master against a [`Scheduler`]. Each container has a stream manager, which
 //! makes the shared memory and supervises the instances. [`Threads`] is all of that in one process.
 
+mod attendant;
 mod driver;
 mod guest;
+mod instances;
 pub mod link;
 mod log;
 mod program;
 mod rings;
+mod store;
 pub mod stream_manager;
 mod supervisor;
 mod threads;
@@ -17,5 +20,6 @@ pub use driver::{Input, Scheduler, Watcher, clock, drive};
 pub use guest::{Host, Parent, Values};
 pub use log::Log;
 pub use program::{Description, Program};
+pub use store::Store;
 pub use supervisor::{Launcher, explain};
 pub use threads::{Stopper, Summary, Threads};

@@ -1,26 +1,28 @@
 //! Starts one instance, as a process or a thread, and finds out how it ended.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use ardea_instance::hosting::Assignment;
+use ardea_instance::hosting::{Assignment, Word};
 use ardea_linux::process;
 use ardea_master::Crash;
-use ardea_plan::{Guarantee, Position};
+use ardea_state::Attempt;
 use ardea_transport::Arena;
 
+use crate::attendant::Attendant;
 use crate::guest::{Reply, Request, Task, spawn_instance};
-use crate::{Host, Log, Program, Values, link};
+use crate::{Host, Log, Program, Store, Values};
 
 /// What starts a container's instances.
-pub struct Launcher(Kind);
+pub struct Launcher(Kind, pub(crate) Arc<dyn Store>);
 
 enum Kind {
     Threads(Host),
@@ -39,8 +41,10 @@ pub struct Process {
 
 /// What is heard of a running instance.
 pub enum News {
-    /// A source has come this far. If it waits until that is recorded, this tells it so.
-    Positions(Vec<(usize, Position)>, Option<Box<dyn FnOnce() + Send>>),
+    /// Something that it says. If it waits until that is recorded, this tells it so.
+    Word(Word, Option<Box<dyn FnOnce() + Send>>),
+    /// It has left its attempt, and takes the next from here. It ends if this is dropped.
+    Rewound(Sender<Attempt>),
     /// It no longer touches shared memory.
     Gone(Option<Crash>),
 }
@@ -65,13 +69,18 @@ impl Process {
 }
 
 impl Launcher {
-    pub(crate) fn threads(host: Host) -> Self {
-        Self(Kind::Threads(host))
+    pub(crate) fn threads(host: Host, store: Arc<dyn Store>) -> Self {
+        Self(Kind::Threads(host), store)
     }
 
     /// Runs a container's instances in this program, with their logs in this folder.
-    pub fn processes(program: Program, logs: Log, container: usize) -> Self {
-        Self(Kind::Processes(program, logs, container, None))
+    pub fn processes(program: Program, logs: Log, container: usize, store: Arc<dyn Store>) -> Self {
+        Self(Kind::Processes(program, logs, container, None), store)
+    }
+
+    /// Whether each instance has a process to itself.
+    pub(crate) fn isolates(&self, plan: &ardea_plan::LogicalPlan) -> bool {
+        matches!(self.0, Kind::Processes(..)) && !plan.packing.shared_process
     }
 
     /// Starts an instance, and returns the id of the process that it is in.
@@ -79,11 +88,16 @@ impl Launcher {
         &mut self,
         assignment: Assignment,
         arena: Arc<Arena>,
-        tell: impl Fn(News) + Send + 'static,
+        tell: Box<dyn Fn(News) + Send>,
     ) -> io::Result<u32> {
         let (label, shared) =
             (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
-        let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
+        let mut attendant = Attendant::new(
+            &assignment,
+            self.1.clone(),
+            arena.boards()[assignment.board].clone(),
+            tell,
+        );
         let patience = assignment.plan.settings.heartbeat_timeout;
         let mut request = Request {
             values: Values::new(),
@@ -116,24 +130,14 @@ impl Launcher {
         };
         let pid = process.as_ref().map_or(std::process::id(), |it| it.pid);
         thread::Builder::new().spawn(move || {
-            // An instance that dies before it listens is reported as any other.
-            let _ = request.send(&socket, arena.file());
-            drop(request);
-            let last_word = link::receive(&socket).find_map(|reply| match reply {
-                Ok(Reply::Positions(positions)) => {
-                    let socket = socket.clone();
-                    let confirm: Box<dyn FnOnce() + Send> =
-                        Box::new(move || drop((&*socket).write_all(&[0])));
-                    tell(News::Positions(positions, waits.then_some(confirm)));
-                    None
-                }
-                Ok(last) => Some(last),
-                Err(error) => Some(Reply::Failed { cause: error.to_string(), fatal: true }),
-            });
+            let last_word = attendant.serve(&socket, request, &arena);
+            if last_word.is_some() {
+                let _ = socket.shutdown(Shutdown::Both);
+            }
             let death = process
                 .filter(|_| !shared || last_word.is_none())
                 .map(|it| it.death.wait().clone());
-            tell(News::Gone(match last_word {
+            (attendant.tell)(News::Gone(match last_word {
                 Some(Reply::Ended) => None,
                 Some(Reply::Failed { cause, fatal }) => {
                     Some(Crash { cause, fatal, ..Crash::default() })

@@ -1,15 +1,17 @@
 //! A whole topology in this process: one container, whose instances are threads.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use anyhow::{Result, anyhow};
 use ardea_master::{
-    Command, Event, Exit, Grant, Identity, Master, Outcome, Peer, Record, Request, Status,
+    Command, Event, Exit, Grant, Identity, Manifest, Master, Outcome, Peer, Record, Request, Status,
 };
 use ardea_plan::{LogicalPlan, Packing, Problems, Strategy};
 use ardea_transport::Counts;
 
+use crate::store::Scratch;
 use crate::stream_manager::{self, Input as Order};
 use crate::{Host, Input, Launcher, Scheduler, clock, drive};
 
@@ -45,7 +47,7 @@ impl std::ops::Index<&str> for Summary {
 pub struct Stopper(Sender<Input>);
 
 impl Stopper {
-    /// Stops it without finishing it, unless it is already over.
+    /// Stops it at a checkpoint, without finishing it, unless it is already over.
     pub fn stop(&self) {
         let _ = self.0.send(Input::Event(Event::Command(Command::End(Outcome::Stopped))));
     }
@@ -63,11 +65,15 @@ impl Threads {
     pub fn new(mut plan: LogicalPlan, host: Host) -> Result<Self> {
         plan.packing = Packing::default();
         let packing = plan.pack(&Strategy::default(), &[]).map_err(Problems::from)?;
-        let master = Master::new((plan, packing), (1, Record::default()), Vec::new(), clock());
+        let manifest =
+            Manifest { job: Manifest::job_name(clock()), epoch: 1, ..Manifest::default() };
+        let master =
+            Master::new((plan, packing), (1, Record::default(), manifest), Vec::new(), clock());
+        let store = Arc::new(Scratch::new()?);
         let (sender, inputs) = mpsc::channel();
         Ok(Self {
             master,
-            scheduler: InProcess { host, master: sender, granted: 0, container: None },
+            scheduler: InProcess { host, store, master: sender, granted: 0, container: None },
             inputs,
         })
     }
@@ -80,7 +86,12 @@ impl Threads {
     /// Runs it to its end, and says on stderr what goes wrong on the way.
     pub fn run(mut self) -> Result<Summary> {
         let mut told = 0;
-        let status = drive(self.master, &mut self.scheduler, &self.inputs, |_, status| {
+        let (store, master) = (self.scheduler.store.clone(), self.scheduler.master.clone());
+        let commit = |manifest: Manifest| {
+            store.delete(manifest.garbage());
+            let _ = master.send(Input::Event(Event::Committed));
+        };
+        let status = drive(self.master, &mut self.scheduler, &self.inputs, commit, |_, status| {
             for (number, notice) in status.notices {
                 if number > told {
                     eprintln!("{notice}");
@@ -89,6 +100,7 @@ impl Threads {
             }
             Ok(())
         })?;
+        let _ = std::fs::remove_dir_all(store.0.path());
         match &status.outcome {
             Some(Outcome::Failed(cause)) => Err(anyhow!("{cause}")),
             _ => Ok(Summary::from(&status)),
@@ -98,6 +110,7 @@ impl Threads {
 
 struct InProcess {
     host: Host,
+    store: Arc<Scratch>,
     master: Sender<Input>,
     granted: u32,
     container: Option<(String, Sender<Order>)>,
@@ -120,8 +133,11 @@ impl Scheduler for InProcess {
     fn launch(&mut self, grant: &str, identity: Identity) {
         let (orders, inputs) = mpsc::channel();
         self.container = Some((grant.to_owned(), orders.clone()));
-        let (grant, master, launcher) =
-            (grant.to_owned(), self.master.clone(), Launcher::threads(self.host.clone()));
+        let (grant, master, launcher) = (
+            grant.to_owned(),
+            self.master.clone(),
+            Launcher::threads(self.host.clone(), self.store.clone()),
+        );
         thread::spawn(move || {
             let report = |report| {
                 let orders = orders.clone();

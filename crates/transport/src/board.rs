@@ -1,5 +1,6 @@
 //! What an instance shows to the others and to its stream manager. It outlives the instance.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
@@ -10,12 +11,14 @@ use crate::{Doorbell, Reason};
 /// A request that stands on a board until its instance takes it.
 #[derive(Clone, Copy)]
 pub enum Order {
-    /// End now, without finishing.
+    /// End the attempt now, without finishing.
     Stop = 1,
     /// Fail every pending tuple, since an instance downstream was lost.
     FailPending = 2,
     /// Another thread has something for the instance.
     Wake = 4,
+    /// There is news of a checkpoint.
+    Checkpoint = 8,
 }
 
 /// One instance's corner of the arena.
@@ -33,6 +36,18 @@ pub struct Board {
     pub failed: AtomicU64,
     /// How much of its partitions a source has read, in the unit of their sizes.
     pub progress: AtomicU64,
+    /// Records that were set aside as late.
+    pub late: AtomicU64,
+    /// Records that were set aside for another reason.
+    pub bad: AtomicU64,
+    /// The newest checkpoint that the master has asked for, in this attempt.
+    pub barrier: AtomicU64,
+    /// The newest that it has committed.
+    pub committed: AtomicU64,
+    /// The newest whose output a sink has published, in any attempt.
+    pub published: AtomicU64,
+    /// The hash of a tuple that came in fragments, while it is processed.
+    pub in_hand: AtomicU64,
     /// One more than the number of the ring whose next frame is being processed, or 0.
     pub reading: AtomicUsize,
     /// The component's code has run to its end.
@@ -75,8 +90,14 @@ pub struct Counts {
     pub failed: u64,
     /// How much of its partitions a source has read, in the unit of their sizes.
     pub progress: u64,
+    /// Records that were set aside as late.
+    pub late: u64,
+    /// Records that were set aside for another reason.
+    pub bad: u64,
     /// The user's counters and gauges.
-    pub metrics: std::collections::BTreeMap<String, f64>,
+    pub metrics: BTreeMap<String, f64>,
+    /// Which of those are gauges.
+    pub gauges: BTreeSet<String>,
 }
 
 impl Counts {
@@ -87,9 +108,17 @@ impl Counts {
         self.acked += other.acked;
         self.failed += other.failed;
         self.progress += other.progress;
+        self.late += other.late;
+        self.bad += other.bad;
+        self.gauges.extend(other.gauges.iter().cloned());
         for (name, value) in &other.metrics {
             *self.metrics.entry(name.clone()).or_default() += value;
         }
+    }
+
+    /// Drops the gauges, which those of a successor replace and don't add to.
+    pub fn retire(&mut self) {
+        std::mem::take(&mut self.gauges).iter().for_each(|it| _ = self.metrics.remove(it));
     }
 }
 
@@ -155,7 +184,20 @@ impl Board {
             acked: self.acked.load(Relaxed),
             failed: self.failed.load(Relaxed),
             progress: self.progress.load(Relaxed),
-            metrics: claimed.map(read).collect(),
+            late: self.late.load(Relaxed),
+            bad: self.bad.load(Relaxed),
+            metrics: claimed.clone().map(read).collect(),
+            gauges: claimed.filter(|it| it.is_gauge.load(Relaxed)).map(Metric::name).collect(),
         }
+    }
+
+    /// Clears what belongs to one attempt, while the instance is between two.
+    pub fn reset(&self) {
+        let Self { received, emitted, acked, failed, progress, late, bad, .. } = self;
+        let numbers = [received, emitted, acked, failed, progress, late, bad].into_iter();
+        let numbers = numbers.chain([&self.barrier, &self.committed]);
+        numbers.chain(self.metrics.iter().map(|it| &it.value)).for_each(|it| it.store(0, Relaxed));
+        self.reading.store(0, Relaxed);
+        self.take(Order::Stop);
     }
 }

@@ -9,7 +9,7 @@ use crate::parts::*;
 
 #[test]
 fn a_tuple_is_acked_only_when_its_whole_tree_is() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, log) = numbers(&mut topology, "numbers", 2);
     let fanned = each(&mut topology, "fan", numbers.shuffle(), |n, context| {
         (0..3).try_for_each(|leaf| context.emit(Number { n: n * 10 + leaf }))
@@ -33,7 +33,7 @@ fn a_tuple_is_acked_only_when_its_whole_tree_is() {
 
 #[test]
 fn a_failure_reaches_every_tree_that_a_tuple_is_anchored_to() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, log) = numbers(&mut topology, "numbers", 2);
     let held = Watched::<Vec<Ticket>>::default();
     let joined = each(&mut topology, "join", numbers.shuffle(), move |n, context| {
@@ -59,7 +59,7 @@ fn a_failure_reaches_every_tree_that_a_tuple_is_anchored_to() {
 
 #[test]
 fn a_dropped_ticket_fails_its_tuple() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, log) = numbers(&mut topology, "numbers", 1);
     let mut first = true;
     each(&mut topology, "careless", numbers.shuffle(), move |_, context| {
@@ -76,7 +76,7 @@ fn a_dropped_ticket_fails_its_tuple() {
 /// STORM-3514.
 #[test]
 fn with_no_timeout_a_held_tuple_outlasts_any_number_of_others() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, log) = numbers(&mut topology, "numbers", 200_000);
     let held = Watched::<Option<Ticket>>::default();
     let shared = held.clone();
@@ -97,7 +97,7 @@ fn with_no_timeout_a_held_tuple_outlasts_any_number_of_others() {
 #[test]
 fn an_abandoned_tuple_times_out_once_on_its_own_instance_and_not_early() {
     const TIMEOUT: Duration = Duration::from_secs(2);
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     topology.message_timeout(TIMEOUT);
     let (numbers, log) = numbers(&mut topology, "numbers", 10);
     let abandoned = Watched::<Option<Ticket>>::default();
@@ -124,7 +124,7 @@ fn an_abandoned_tuple_times_out_once_on_its_own_instance_and_not_early() {
 
 #[test]
 fn max_pending_holds_a_spout_back() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     topology.max_pending(3);
     let (numbers, log) = numbers(&mut topology, "numbers", 300);
     let held = Watched::<Vec<Ticket>>::default();
@@ -145,7 +145,7 @@ fn max_pending_holds_a_spout_back() {
 
 #[test]
 fn one_call_may_emit_far_past_max_pending() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     topology.max_pending(10);
     let file =
         || Once(|context| (0..500_000).try_for_each(|n| context.emit_tracked(n, Number { n })));
@@ -160,7 +160,7 @@ fn one_call_may_emit_far_past_max_pending() {
 /// STORM-2231 and STORM-3646.
 #[test]
 fn ten_threads_emit_and_ack_and_a_last_emit_needs_no_more_input() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, log) = numbers(&mut topology, "numbers", 20_000);
     let (mut workers, last) = (Vec::new(), Watched::default());
     let shared = last.clone();

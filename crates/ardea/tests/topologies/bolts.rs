@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ardea::testing::{BoltTest, Values, json};
-use ardea::{Bolt, Context, Instance, Result, Sink, Topology, Tuple};
+use ardea::{Bolt, Context, Result, Sink, Topology, Tuple};
 
 use crate::parts::*;
 
@@ -166,7 +166,7 @@ fn a_sink_acks_only_what_it_has_flushed() {
     impl Sink for Fragile {
         type In<'a> = Number;
 
-        fn write(&mut self, number: Number, instance: &mut Instance) -> Result<()> {
+        fn write(&mut self, number: Number, instance: &mut ardea::SinkContext) -> Result<()> {
             assert!(number.n != 30_000 || instance.restarts() > 0);
             self.0.push(number.n);
             Ok(())

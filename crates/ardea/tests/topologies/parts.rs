@@ -159,3 +159,10 @@ pub fn column(rows: &[Value]) -> Vec<u64> {
 pub fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
 }
+
+/// An empty topology with ack trees.
+pub fn acking() -> Topology {
+    let mut topology = Topology::new("test");
+    topology.guarantee(ardea::Guarantee::AtLeastOnce);
+    topology
+}

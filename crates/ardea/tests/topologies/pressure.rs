@@ -40,7 +40,7 @@ fn the_queue_of_a_slow_bolt_is_short() {
 
 #[test]
 fn a_tuple_leaves_although_its_sender_then_blocks() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let (numbers, _) = numbers(&mut topology, "numbers", 1);
     let open = Watched::<bool>::default();
     let gate = open.clone();
@@ -87,7 +87,7 @@ impl Bolt for Measure {
 }
 
 fn blobs(sizes: &[u64]) -> (Topology, ardea::testing::Capture) {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let sizes = topology.source("sizes", Values::new(sizes.iter().map(|&n| Number { n })));
     let blobs = topology.bolt("inflate", sizes.shuffle(), || Inflate);
     let measured = topology.bolt("measure", blobs.shuffle(), || Measure);

@@ -62,7 +62,7 @@ fn a_restarted_source_keeps_its_guarantee() {
 
 #[test]
 fn a_source_sends_a_failed_tuple_again_and_no_other() {
-    let mut topology = Topology::new("test");
+    let mut topology = acking();
     let numbers = topology.source("numbers", Values::new((0..1000).map(|n| Number { n })));
     let mut refusals = 0..3;
     let passed = each(&mut topology, "picky", numbers.shuffle(), move |n, context| {

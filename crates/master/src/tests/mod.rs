@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::assign::assign;
-use crate::{Master, Record};
+use crate::{Manifest, Master, Record};
 
 /// A source and a chain of bolts, each with its parallelism and the grouping of its input.
 fn chain(
@@ -22,8 +22,7 @@ fn chain(
     containers: usize,
 ) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
-    (plan.packing.containers, plan.settings.guarantee) =
-        (Some(containers), Some(Guarantee::AtLeastOnce));
+    (plan.packing.containers, plan.settings.guarantee) = (Some(containers), Guarantee::AtLeastOnce);
     let component = |at: usize, kind, parallelism| {
         let streams = vec![Stream::new(DEFAULT_STREAM, &["n"])];
         Component {
@@ -32,7 +31,9 @@ fn chain(
             ..Component::new(&format!("c{at}"), kind, Place::default())
         }
     };
-    let partitions = (0..partitions).map(|id| Partition { id: id.into(), size: None }).collect();
+    let partitions = (0..partitions)
+        .map(|id| Partition { name: String::new(), id: id.into(), size: None })
+        .collect();
     plan.components.push(Component { partitions, ..component(0, Kind::Source, sources) });
     for (at, (parallelism, grouping)) in bolts.iter().cloned().enumerate() {
         let input = Input {
@@ -51,7 +52,7 @@ fn chain(
 
 fn master(
     plan: &LogicalPlan,
-    stored: (u64, Record),
+    stored: (u64, Record, Manifest),
     survivors: Vec<String>,
     now: Duration,
 ) -> Master {
@@ -68,7 +69,7 @@ proptest! {
 
     #[test]
     fn partitions_have_one_owner_and_the_loads_are_near(sizes in vec(0..1000u64, 0..50), instances in 1..9usize) {
-        let partitions = sizes.iter().map(|&size| Partition { id: size.into(), size: Some(size) });
+        let partitions = sizes.iter().map(|&size| Partition { name: String::new(), id: size.into(), size: Some(size) });
         let shares = assign(partitions.collect(), instances);
         let mut numbers = Vec::from_iter(shares.iter().flatten().map(|share| share.number));
         numbers.sort_unstable();

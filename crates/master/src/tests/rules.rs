@@ -18,7 +18,12 @@ struct Bench {
 impl Bench {
     fn new(plan: &LogicalPlan) -> Self {
         let mut bench = Self {
-            master: master(plan, (1, Record::default()), Vec::new(), SECOND),
+            master: master(
+                plan,
+                (1, Record::default(), Manifest { epoch: 1, ..Manifest::default() }),
+                Vec::new(),
+                SECOND,
+            ),
             now: SECOND,
             grants: 0,
         };
@@ -123,8 +128,8 @@ fn an_instance_waits_longer_before_each_restart() {
     let (mut bench, instance) = (Bench::single(), InstanceId { component: 1, index: 0 });
     bench.grant(0, "a", Resources::UNLIMITED);
     let waits = (0..8).map(|incarnation| {
-        let (life, began, (counts, positions)) = (Life::Crashed(Crash::default()), bench.now, Default::default());
-        let mut actions = bench.report(0, 1, vec![InstanceReport { instance, incarnation, life, finished: false, counts, positions }]);
+        let began = bench.now;
+        let mut actions = bench.report(0, 1, vec![InstanceReport::new(instance, incarnation, Life::Crashed(Crash::default()))]);
         while !actions.iter().any(|it| matches!(it, Action::Order(_, orders) if orders.starts.iter().any(|it| it.instance == instance))) {
             actions = bench.wait(Duration::from_millis(25));
         }
@@ -172,14 +177,60 @@ fn grants_that_are_too_small_or_too_many_go_back() {
     ));
 }
 
+/// A region's marks in the last of these orders.
+fn marks(actions: &[Action], component: usize) -> Marks {
+    let orders = actions
+        .iter()
+        .rev()
+        .find_map(|it| if let Action::Order(_, orders) = it { Some(orders) } else { None });
+    orders.unwrap().marks[component]
+}
+
 #[test]
-fn exactly_once_replaces_only_a_container_that_never_began() {
-    let mut plan = chain(1, 1, &[(1, Grouping::Shuffle)], 1);
-    plan.settings.guarantee = Some(Guarantee::ExactlyOnce);
+fn unconnected_parts_commit_and_rewind_apart_and_an_idle_one_writes_nothing() {
+    let mut plan = chain(1, 1, &[], 1);
+    plan.components
+        .push(ardea_plan::Component { name: "other".into(), ..plan.components[0].clone() });
+    plan.settings.guarantee = Guarantee::ExactlyOnce;
     let mut bench = Bench::new(&plan);
     bench.grant(0, "a", Resources::UNLIMITED);
-    assert_eq!(requests(bench.wait(30 * SECOND)).len(), 1);
-    assert_eq!((bench.run_on("a", Exit::Preempted), bench.master.state()), (None, State::Failed));
+    bench.report(0, 0, Vec::new());
+    let actions = bench.wait(SECOND);
+    let [quick, stalled] = [0, 1].map(|it| marks(&actions, it));
+    let report = |component, marks: Marks, life| InstanceReport {
+        attempt: marks.attempt,
+        snapshot: (component == 0).then(|| (marks.barrier, Box::default())),
+        ..InstanceReport::new(InstanceId { component, index: 0 }, 0, life)
+    };
+    let is_commit = |it: &Action| matches!(it, Action::Commit(_));
+    assert!(bench.report(0, 1, vec![report(0, quick, Life::Running(1))]).iter().any(is_commit));
+    assert_eq!(marks(&bench.send(Event::Committed), 0).committed, quick.barrier);
+
+    let next = marks(&bench.wait(SECOND), 0);
+    let actions = bench.report(
+        0,
+        1,
+        vec![
+            report(0, next, Life::Running(1)),
+            report(1, stalled, Life::Crashed(Crash::default())),
+        ],
+    );
+    assert!(!actions.iter().any(is_commit));
+    assert_eq!(marks(&actions, 0), Marks { committed: next.barrier, ..next });
+    assert!(marks(&actions, 1).attempt > stalled.barrier);
+}
+
+#[test]
+fn a_checkpoint_that_takes_too_long_gives_way_to_the_next() {
+    let mut plan = chain(1, 1, &[], 1);
+    (plan.settings.guarantee, plan.settings.checkpoint_timeout) =
+        (Guarantee::ExactlyOnce, 5 * SECOND);
+    let mut bench = Bench::new(&plan);
+    bench.grant(0, "a", Resources::UNLIMITED);
+    bench.report(0, 0, Vec::new());
+    let first = marks(&bench.wait(SECOND), 0);
+    assert!(marks(&bench.wait(5 * SECOND), 0).barrier > first.barrier);
+    assert_eq!(bench.master.status().blocked, ["c0[0] has held up a checkpoint for 5s"]);
 }
 
 #[test]
@@ -201,7 +252,7 @@ fn control_traffic_grows_no_faster_than_the_containers() {
             &[(containers, Grouping::LocalOrShuffle), (1, Grouping::Global)],
             containers,
         );
-        plan.settings.guarantee = Some(Guarantee::AtMostOnce);
+        plan.settings.guarantee = Guarantee::AtMostOnce;
         let (mut bench, mut actions) = (Bench::new(&plan), Vec::new());
         for id in 0..containers {
             bench.grants += 1;

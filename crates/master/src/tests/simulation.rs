@@ -6,6 +6,7 @@ use std::panic::catch_unwind;
 use std::time::Duration;
 
 use ardea_plan::{Grouping, Guarantee, InstanceId, LogicalPlan, Position, Resources};
+use ardea_state::Snapshot;
 
 use super::{chain, master};
 use crate::*;
@@ -16,6 +17,7 @@ const PARTITIONS: usize = 5;
 #[derive(Clone)]
 enum Message {
     Master(Event),
+    Committed(u64),
     Container(Identity, Orders),
 }
 
@@ -38,17 +40,23 @@ struct World {
     mail: BTreeMap<(Duration, u64), Message>,
     serial: u64,
     stored: (u64, Record),
+    /// The newest. Only the master with its epoch can commit the next.
+    manifest: Manifest,
     /// The newest is last. The others are yet to learn that they have been replaced.
     masters: Vec<Master>,
     requests: BTreeMap<usize, Request>,
     grants: BTreeMap<String, Option<Container>>,
-    started: BTreeSet<(InstanceId, u32)>,
+    started: BTreeSet<(InstanceId, u64)>,
     /// For each partition: how far it has been read, and how far the master has confirmed.
     progress: [(u64, u64); PARTITIONS],
 }
 
 fn offset(position: &Position) -> u64 {
-    if let Position::At(at) = position { at.as_u64().unwrap() } else { 0 }
+    position.at.as_ref().map_or(0, |at| at.as_u64().unwrap())
+}
+
+fn position(at: u64) -> Position {
+    Position { at: Some(at.into()), ..Position::default() }
 }
 
 impl World {
@@ -67,12 +75,20 @@ impl World {
         }
     }
 
+    /// The answer may be late, but the master's own thread neither loses nor repeats it.
+    fn post_committed(&mut self, epoch: u64) {
+        self.serial += 1;
+        let due = self.now + Duration::from_millis(if self.mishap() { 3000 } else { 5 });
+        self.mail.insert((due, self.serial), Message::Committed(epoch));
+    }
+
     fn start_master(&mut self, plan: &LogicalPlan) {
         self.stored.0 += 1;
+        self.manifest.epoch += 1;
         self.requests.clear();
         self.masters.push(master(
             plan,
-            self.stored.clone(),
+            (self.stored.0, self.stored.1.clone(), self.manifest.clone()),
             self.grants.keys().cloned().collect(),
             self.now,
         ));
@@ -88,6 +104,15 @@ impl World {
             match action {
                 Action::Save if !is_current => return false,
                 Action::Save => self.stored.1 = master.record().clone(),
+                Action::Commit(manifest) if manifest.epoch < self.manifest.epoch => return false,
+                Action::Commit(manifest) => {
+                    for (number, at) in manifest.components["c0"].positions() {
+                        assert!(offset(&at) >= self.progress[number].1, "a commit went back");
+                        self.progress[number].1 = offset(&at);
+                    }
+                    self.manifest = *manifest;
+                    self.post_committed(master.epoch);
+                }
                 Action::Request(request) if is_current && !self.mishap() => {
                     drop(self.requests.insert(request.container, request))
                 }
@@ -163,40 +188,62 @@ impl World {
                 self.progress[number].1 = self.progress[number].1.max(offset(at))
             });
         }
-        for Start { instance, incarnation, finished, shares } in orders.starts {
-            if report
-                .instances
-                .iter()
-                .any(|it| it.instance == instance && it.incarnation >= incarnation)
-            {
+        for Start { instance, incarnation, finished, attempt } in orders.starts {
+            let (shares, known) =
+                (attempt.shares, report.instances.iter().find(|it| it.instance == instance));
+            let rewinds = known.is_some_and(|it| {
+                it.incarnation == incarnation
+                    && it.attempt < attempt.number
+                    && it.life == Life::Running(1)
+            });
+            if !rewinds && known.is_some_and(|it| it.incarnation >= incarnation) {
                 continue;
             }
-            assert!(self.started.insert((instance, incarnation)), "an incarnation started twice");
+            assert!(
+                self.started.insert((
+                    instance,
+                    if attempt.number > 0 { attempt.number } else { incarnation.into() }
+                )),
+                "begun twice"
+            );
             assert!(
                 self.stored.1.instances[instance.component][instance.index].incarnation
                     >= incarnation,
                 "not recorded"
             );
-            let is_current =
-                self.stored.1.containers[identity.container].generation == identity.generation;
+            let is_current = self.stored.1.containers[identity.container].generation
+                == identity.generation
+                && self.stored.1.attempts.iter().all(|it| it.0 == attempt.number);
             for (share, (read, confirmed)) in
                 shares.iter().map(|it| (offset(&it.position), self.progress[it.number]))
             {
                 assert!(share <= read && (share >= confirmed || !is_current), "a position moved");
             }
             let shares = shares.iter().map(|it| (it.number, offset(&it.position))).collect();
-            assert!(reading.insert(instance, shares).is_none(), "started while it runs");
+            assert!(reading.insert(instance, shares).is_none() || rewinds, "started while it runs");
             report.instances.retain(|it| it.instance != instance);
-            let (counts, positions) = Default::default();
-            report.instances.push(InstanceReport {
-                instance,
-                incarnation,
-                life: Life::Running(1),
-                finished,
-                counts,
-                positions,
-            });
+            let new = InstanceReport::new(instance, incarnation, Life::Running(1));
+            report.instances.push(InstanceReport { finished, attempt: attempt.number, ..new });
             report.instances.sort_by_key(|it| it.instance);
+        }
+        for instance in report.instances.iter_mut().filter(|it| it.life == Life::Running(1)) {
+            let marks = orders
+                .marks
+                .get(instance.instance.component)
+                .filter(|it| it.attempt == instance.attempt);
+            if let Some(marks) = marks
+                .filter(|marks| marks.barrier > instance.snapshot.as_ref().map_or(0, |it| it.0))
+            {
+                let positions = reading[&instance.instance]
+                    .iter()
+                    .map(|(&number, &at)| (number, position(at)))
+                    .collect();
+                let (finished, settled) = (instance.drained, instance.drained);
+                instance.snapshot = Some((
+                    marks.barrier,
+                    Box::new(Snapshot { positions, finished, settled, ..Snapshot::default() }),
+                ));
+            }
         }
     }
 
@@ -250,9 +297,13 @@ impl World {
             for (&number, at) in reading.get_mut(&instance.instance).unwrap() {
                 *at += 1;
                 self.progress[number].0 = self.progress[number].0.max(*at);
-                instance.positions.insert(number, Position::At((*at).into()));
+                instance.positions.extend((instance.attempt == 0).then(|| (number, position(*at))));
             }
-            instance.finished |= self.inputs_ended;
+            *(if instance.attempt == 0 {
+                &mut instance.finished
+            } else {
+                &mut instance.drained
+            }) |= self.inputs_ended;
             if crash && self.random.bool() {
                 instance.life = Life::Crashed(Crash::default());
                 reading.remove(&instance.instance);
@@ -306,6 +357,11 @@ impl World {
                     Some(Message::Master(event)) => {
                         self.masters.iter_mut().for_each(|it| it.handle(event.clone(), self.now))
                     }
+                    Some(Message::Committed(epoch)) => self
+                        .masters
+                        .iter_mut()
+                        .filter(|it| it.epoch == epoch)
+                        .for_each(|it| it.handle(Event::Committed, self.now)),
                     None => {}
                 }
                 let mut masters = std::mem::take(&mut self.masters);
@@ -334,7 +390,7 @@ fn simulate(seed: u64) -> u64 {
         &[(2, Grouping::Shuffle), (1, Grouping::Global)],
         containers,
     );
-    plan.settings.guarantee = Some(Guarantee::ALL[[0, 1, 1, 1, 2][random.usize(..5)]]);
+    plan.settings.guarantee = Guarantee::ALL[[0, 1, 1, 2, 2][random.usize(..5)]];
     (plan.settings.retries, plan.settings.heartbeat_timeout) =
         (if random.u8(..5) == 0 { 2 } else { 1000 }, 5 * SECOND);
     let mut world = World { chaos: random.u8(1..30), random, ..World::default() };
@@ -352,7 +408,7 @@ fn simulate(seed: u64) -> u64 {
         world.chaos = 0;
         world.run(&plan, 45);
     }
-    let may_fail = plan.settings.retries == 2 || plan.guarantee() == Guarantee::ExactlyOnce;
+    let may_fail = plan.settings.retries == 2;
     assert!(
         world.state() == State::Finished || world.state() == State::Failed && may_fail,
         "it ended as {:?}",

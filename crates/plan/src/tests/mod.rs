@@ -54,11 +54,11 @@ fn every_mistake_is_reported_at_once() {
 fn state_needs_exactly_once_and_inputs_keyed_alike() {
     let by_word = Grouping::Fields(vec!["word".into()]);
     let mut plan = plan(vec![component("in", 1, &[]), component("count", 2, &[("in", by_word)])]);
-    assert_eq!(plan.guarantee(), Guarantee::AtLeastOnce);
+
     plan.components[1].stateful = true;
     assert_eq!((plan.guarantee(), report(&plan).as_str()), (Guarantee::ExactlyOnce, ""));
 
-    plan.settings.guarantee = Some(Guarantee::AtLeastOnce);
+    plan.settings.guarantee = Guarantee::AtLeastOnce;
     plan.components[1].inputs.extend(component("count", 1, &[("in", Grouping::All)]).inputs);
     let report = report(&plan);
     assert!(report.contains("which at-least-once would get wrong"), "{report}");
@@ -77,12 +77,14 @@ fn a_plan_past_the_limits_is_refused() {
 
 #[test]
 fn acks_go_from_every_bolt_to_the_spouts_above_it() {
-    let plan = plan(vec![
+    let mut plan = plan(vec![
         component("a", 2, &[]),
         component("other", 5, &[]),
         component("b", 3, &[("a", Grouping::Shuffle)]),
         component("c", 4, &[("b", Grouping::Global)]),
     ]);
+    assert_eq!(plan.regions(), [0, 1, 0, 0]);
+    plan.settings.guarantee = Guarantee::AtLeastOnce;
     let channels =
         Placement::new(&plan, plan.pack(&Strategy::RoundRobin, &[]).unwrap()).channels(0);
     let (acks, tuples): (Vec<_>, Vec<_>) =
@@ -98,5 +100,8 @@ proptest! {
     fn instances_own_ordered_ranges_that_cover_every_hash(a: u64, b: u64, count in 1..2000usize) {
         prop_assert!(key_owner(a.min(b), count) <= key_owner(a.max(b), count));
         prop_assert_eq!((key_owner(0, count), key_owner(u64::MAX, count)), (0, count - 1));
+        let (owner, [first, last]) = (key_owner(a, count), key_range(key_owner(a, count), count));
+        prop_assert_eq!((key_owner(first, count), key_owner(last, count)), (owner, owner));
+        prop_assert!(last == u64::MAX || key_range(owner + 1, count)[0] == last + 1);
     }
 }

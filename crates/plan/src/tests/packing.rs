@@ -13,7 +13,7 @@ type Sketch = (usize, u64, Option<(usize, Grouping)>);
 
 fn plan(components: &[Sketch], containers: Option<usize>) -> LogicalPlan {
     let mut plan = LogicalPlan::new("test", Place::default());
-    plan.packing.containers = containers;
+    (plan.packing.containers, plan.settings.guarantee) = (containers, Guarantee::AtLeastOnce);
     for (at, (parallelism, memory, input)) in components.iter().cloned().enumerate() {
         let kind = if input.is_some() { Kind::Bolt } else { Kind::Spout };
         let input = input.map(|(from, grouping)| Input {

@@ -1,0 +1,142 @@
+//! A topology while it is built: its plan, and the code behind each component.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ardea_instance::encoding::Emit;
+use ardea_instance::hosting::{self, BuildChooser, Wiring};
+use ardea_instance::{Bolt, Fatal, Sink, Source, Steps};
+use ardea_plan::{Component, Kind, LogicalPlan, Place, Problem};
+use ardea_runtime::Host;
+
+use crate::handle::{Handle, Wires};
+
+type ListPartitions = Box<dyn Fn(&mut Component) -> Result<()>>;
+type BuildSteps<S> = Box<dyn Fn() -> Box<dyn Steps<S>> + Send + Sync>;
+
+pub struct Parts {
+    pub plan: LogicalPlan,
+    /// For each component.
+    hosts: Vec<Host>,
+    sources: Vec<(usize, ListPartitions)>,
+    /// By reader and input.
+    choosers: HashMap<(usize, usize), BuildChooser>,
+    /// The mistakes that the plan can't show itself.
+    pub problems: Vec<Problem>,
+}
+
+/// Shared by a topology and all of its handles and streams.
+#[derive(Clone)]
+pub struct Graph(Rc<RefCell<Parts>>);
+
+impl Graph {
+    pub fn new(plan: LogicalPlan) -> Self {
+        let (hosts, sources, choosers, problems) = Default::default();
+        Self(Rc::new(RefCell::new(Parts { plan, hosts, sources, choosers, problems })))
+    }
+
+    pub fn parts(&self) -> RefMut<'_, Parts> {
+        self.0.borrow_mut()
+    }
+
+    pub fn component(&self, at: usize) -> RefMut<'_, Component> {
+        RefMut::map(self.parts(), |it| &mut it.plan.components[at])
+    }
+
+    #[track_caller]
+    pub fn add<T: Emit>(
+        &self,
+        name: &str,
+        kind: Kind,
+        wires: Wires,
+        host: impl Fn(Wiring) -> Result<()> + Send + Sync + 'static,
+    ) -> Handle<T> {
+        let (mut parts, mut new) = (self.parts(), Component::new(name, kind, Place::caller()));
+        let component = parts.hosts.len();
+        for (position, (input, chooser)) in wires.into_iter().enumerate() {
+            new.inputs.push(input);
+            parts.choosers.extend(chooser.map(|chooser| ((component, position), chooser)));
+        }
+        parts.plan.components.push(Component { streams: T::streams(), ..new });
+        parts.hosts.push(Arc::new(host));
+        Handle { graph: self.clone(), component, stream: None, tuple: PhantomData }
+    }
+
+    #[track_caller]
+    pub fn source<S: Source, T: Emit>(
+        &self,
+        name: &str,
+        source: S,
+        steps: Option<BuildSteps<S>>,
+    ) -> Handle<T> {
+        let listed = source.clone();
+        let run =
+            move |wiring| hosting::run_source(&source, steps.as_deref().map(|it| it as _), wiring);
+        let handle = self.add(name, Kind::Source, Vec::new(), run);
+        self.parts()
+            .sources
+            .push((handle.component, Box::new(move |it| hosting::list_partitions(&listed, it))));
+        handle
+    }
+
+    #[track_caller]
+    pub fn bolt<B: Bolt + 'static>(
+        &self,
+        name: &str,
+        wires: Wires,
+        build: impl Fn() -> B + Send + Sync + 'static,
+    ) -> Handle<B::Out<'static>> {
+        let bolt =
+            self.add(name, Kind::Bolt, wires, move |wiring| hosting::run_bolt(&build, wiring));
+        self.component(bolt.component).stateful = hosting::has_state::<B>();
+        bolt
+    }
+
+    #[track_caller]
+    pub fn sink<S: Sink + 'static>(
+        &self,
+        name: &str,
+        wires: Wires,
+        build: impl Fn() -> S + Send + Sync + 'static,
+    ) -> Handle<()> {
+        let sink =
+            self.add(name, Kind::Sink, wires, move |wiring| hosting::run_sink(&build, wiring));
+        self.component(sink.component).caveat = hosting::caveat::<S>();
+        sink
+    }
+
+    /// The plan with its partitions, and the mistakes that it can't show itself.
+    pub fn complete_plan(&self) -> (LogicalPlan, Vec<Problem>) {
+        let parts = self.parts();
+        let (mut plan, mut problems) = (parts.plan.clone(), parts.problems.clone());
+        for (source, list) in &parts.sources {
+            let source = &mut plan.components[*source];
+            problems
+                .extend(list(source).err().map(|error| source.place.problem(format!("{error:#}"))));
+        }
+        (plan, problems)
+    }
+
+    pub fn host(&self) -> Host {
+        let graph = |plan: &LogicalPlan| {
+            Vec::from_iter(plan.components.iter().map(|it| (it.name.clone(), it.streams.clone())))
+        };
+        let Parts { plan, hosts, choosers, .. } = &*self.parts();
+        let (own, hosts, choosers) = (graph(plan), hosts.clone(), choosers.clone());
+        Arc::new(move |wiring| {
+            if graph(&wiring.assignment.plan) != own {
+                let message = "the program built another graph this time; it must not vary, or be \
+                               replaced while it runs";
+                return Err(Fatal::error(message));
+            }
+            hosts[wiring.assignment.instance.component](Wiring {
+                choosers: choosers.clone(),
+                ..wiring
+            })
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! Attempts and checkpoints. Each region has its own, and one manifest at a time commits them.
+//!
+//! Both take their numbers from one sequence, which never repeats in a job. A checkpoint's is odd if
+//! the job is to stop there. A region has ended when it has committed a checkpoint at which every
+//! instance was settled, which takes one more after the last output.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ardea_plan::{InstanceId, LogicalPlan, Placement};
+use ardea_state::Snapshot;
+use ardea_transport::Counts;
+
+use crate::manifest::Saved;
+use crate::{Action, InstanceReport, Manifest, Marks, Master, Outcome};
+
+/// How long a job may take to stop at a checkpoint of its own.
+pub(crate) const STOP: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Resting,
+    Taking,
+    /// Every snapshot has come.
+    Taken,
+    Committing,
+    Settled,
+}
+
+/// What isn't recorded of a region.
+#[derive(Default)]
+pub(crate) struct Region {
+    components: Vec<usize>,
+    containers: BTreeSet<usize>,
+    instances: usize,
+    phase: Phase,
+    barrier: u64,
+    committed: u64,
+    /// When the last checkpoint, or else the attempt, began.
+    began: Duration,
+    snapshots: BTreeMap<InstanceId, Snapshot>,
+    drained: BTreeSet<InstanceId>,
+    /// Why its last checkpoint was given up.
+    pub overdue: Option<String>,
+}
+
+pub(crate) fn regions(
+    plan: &LogicalPlan,
+    placement: &Placement,
+    manifest: &Manifest,
+) -> Vec<Region> {
+    let mut regions = Vec::<Region>::new();
+    for (at, number) in plan.regions().into_iter().enumerate().filter(|_| plan.is_checkpointed()) {
+        regions.resize_with(regions.len().max(number + 1), Region::default);
+        let (region, component) = (&mut regions[number], &plan.components[at]);
+        region.components.push(at);
+        region.containers.extend(plan.instances_of(at).map(|it| placement.container(it)));
+        region.instances += component.parallelism;
+        region.committed = region.committed.max(manifest.components[&component.name].checkpoint);
+    }
+    regions
+}
+
+impl Master {
+    fn next_number(&mut self, last: bool) -> u64 {
+        self.numbers += 2;
+        self.manifest.first_number() + self.numbers + u64::from(last)
+    }
+
+    /// The attempt that a component is in, or 0.
+    pub(crate) fn attempt(&self, component: usize) -> u64 {
+        self.record.attempts.get(self.region_of[component]).map_or(0, |it| it.0)
+    }
+
+    pub(crate) fn marks(&self, component: usize) -> Marks {
+        let region = self.regions.get(self.region_of[component]);
+        let (barrier, committed) = region.map_or((0, 0), |it| (it.barrier, it.committed));
+        Marks { attempt: self.attempt(component), barrier, committed }
+    }
+
+    /// Ends the attempt of a component's region. The next begins no sooner than `due`.
+    pub(crate) fn interrupt(&mut self, component: usize, due: Duration) {
+        let number = self.region_of[component];
+        let Some(region) = self.regions.get_mut(number) else { return };
+        self.record.attempts[number] = (0, due.max(self.record.attempts[number].1));
+        if region.phase != Phase::Committing {
+            region.phase = Phase::Resting;
+        }
+        self.review_by(self.now);
+        self.save();
+    }
+
+    pub(crate) fn hear_progress(&mut self, report: &InstanceReport) {
+        let (instance, number) = (report.instance, self.region_of[report.instance.component]);
+        if report.attempt == 0 || report.attempt != self.attempt(instance.component) {
+            return;
+        }
+        let region = &mut self.regions[number];
+        let mut is_news = report.drained
+            && region.drained.insert(instance)
+            && region.drained.len() == region.instances;
+        if let Some((checkpoint, snapshot)) = &report.snapshot
+            && (region.phase, region.barrier) == (Phase::Taking, *checkpoint)
+        {
+            region.snapshots.entry(instance).or_insert_with(|| (**snapshot).clone());
+            if region.snapshots.len() == region.instances {
+                (region.phase, region.overdue, is_news) = (Phase::Taken, None, true);
+            }
+        }
+        if is_news {
+            self.review_by(self.now);
+        }
+    }
+
+    pub(crate) fn review_regions(&mut self) {
+        if self.regions.is_empty() || self.record.outcome.is_some() {
+            return;
+        }
+        if self.committing.is_none() {
+            self.commit();
+        }
+        (0..self.regions.len()).for_each(|number| self.review_region(number));
+        let is_over = |(region, attempt): (&Region, &(u64, Duration))| match attempt.0 {
+            0 => self.record.stopping && region.phase != Phase::Committing,
+            _ => region.phase == Phase::Settled,
+        };
+        if self.regions.iter().zip(&self.record.attempts).all(is_over) || self.stop_by <= self.now {
+            self.end(if self.manifest.is_finished() {
+                Outcome::Finished
+            } else {
+                Outcome::Stopped
+            });
+        }
+        self.review_by(self.stop_by);
+    }
+
+    fn review_region(&mut self, number: usize) {
+        let (region, (attempt, due)) = (&self.regions[number], self.record.attempts[number]);
+        let (settings, stopping) = (&self.plan.settings, self.record.stopping);
+        let due = match region.phase {
+            Phase::Resting if attempt == 0 => {
+                // Until a new container has reached its peers, a marker could go to the one before it.
+                let waits = stopping
+                    || region.containers.iter().any(|&id| self.record.containers[id].recovering);
+                if waits { Duration::MAX } else { due }
+            }
+            Phase::Resting if stopping || region.drained.len() == region.instances => self.now,
+            Phase::Resting => region.began.saturating_add(settings.checkpoint_interval),
+            Phase::Taking if stopping && region.barrier & 1 == 0 => self.now,
+            Phase::Taking => region.began.saturating_add(settings.checkpoint_timeout),
+            Phase::Taken | Phase::Committing | Phase::Settled => Duration::MAX,
+        };
+        if due > self.now {
+            return self.review_by(due);
+        }
+        let (next, region) = (self.next_number(stopping), &mut self.regions[number]);
+        if attempt == 0 {
+            (self.record.attempts[number].0, region.drained, region.barrier) =
+                (next, BTreeSet::new(), 0);
+            for &at in &region.components {
+                self.record.counts[at] =
+                    self.manifest.components[&self.plan.components[at].name].counts.clone();
+                self.record.counts[at].retire();
+            }
+        } else {
+            let mut instances = region.components.iter().flat_map(|&it| self.plan.instances_of(it));
+            let waited = instances.find(|it| {
+                region.phase == Phase::Taking && !stopping && !region.snapshots.contains_key(it)
+            });
+            let timeout = self.plan.settings.checkpoint_timeout;
+            region.overdue = waited.map(|it| {
+                format!("{} has held up a checkpoint for {timeout:?}", self.plan.label(it))
+            });
+            (region.phase, region.barrier) = (Phase::Taking, next);
+        }
+        (region.began, region.snapshots) = (self.now, BTreeMap::new());
+        self.owed.extend(&region.containers);
+        if attempt == 0 {
+            self.save();
+        }
+        self.review_region(number);
+    }
+
+    /// Puts the checkpoints that have been taken into the next manifest. One that changes nothing
+    /// is committed already.
+    fn commit(&mut self) {
+        let mut next: Option<Manifest> = None;
+        for number in 0..self.regions.len() {
+            let region = &mut self.regions[number];
+            if region.phase != Phase::Taken {
+                continue;
+            }
+            let mut snapshots = region.snapshots.values().cloned();
+            let components = region.components.iter().map(|&at| {
+                let (component, mut counts) =
+                    (&self.plan.components[at], self.record.counts[at].clone());
+                let mut instances = Vec::from_iter(snapshots.by_ref().take(component.parallelism));
+                instances
+                    .iter_mut()
+                    .for_each(|it| counts.add(&std::mem::take::<Counts>(&mut it.counts)));
+                (component.name.clone(), Saved { checkpoint: region.barrier, counts, instances })
+            });
+            let components = Vec::from_iter(components);
+            let is_same = |(name, new): &(String, Saved)| {
+                let old = &self.manifest.components[name];
+                old.counts == new.counts && old.instances == new.instances
+            };
+            if components.iter().all(is_same) {
+                self.conclude(number);
+            } else {
+                region.phase = Phase::Committing;
+                let next = next.get_or_insert_with(|| self.manifest.clone());
+                next.checkpoints += 1;
+                next.components.extend(components);
+            }
+        }
+        self.actions.extend(next.clone().map(Box::new).map(Action::Commit));
+        self.committing = next;
+    }
+
+    pub(crate) fn committed(&mut self) {
+        let Some(manifest) = self.committing.take() else { return };
+        (self.manifest, self.blocked) = (manifest, None);
+        for number in 0..self.regions.len() {
+            if self.regions[number].phase == Phase::Committing {
+                self.conclude(number);
+            }
+        }
+        self.review_by(self.now);
+    }
+
+    fn conclude(&mut self, number: usize) {
+        let region = &mut self.regions[number];
+        let is_settled =
+            self.record.attempts[number].0 != 0 && region.snapshots.values().all(|it| it.settled);
+        (region.phase, region.committed) =
+            (if is_settled { Phase::Settled } else { Phase::Resting }, region.barrier);
+        self.owed.extend(&region.containers);
+        if self.record.attempts[number].0 != 0 {
+            region.components.iter().for_each(|&at| self.record.culprits[at].clear());
+        }
+    }
+}
