@@ -13,8 +13,12 @@ pub enum Suite {
     Rust,
     /// Those that start a ZooKeeper
     Zookeeper,
-    /// Those that cut the network between two namespaces
+    /// Those that start an S3 server
+    S3,
+    /// Those that cut a network or fill a disk, in namespaces of their own
     Namespaces,
+    /// Those that kill a process at a chosen system call
+    Strace,
     /// shellcheck
     Shell,
     /// Builds and lints the benchmark's peers
@@ -26,8 +30,13 @@ impl Suite {
     fn needs(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Lint | Self::Rust => None,
+            Self::Strace => Some(("strace true", "strace, and allow it to trace other processes")),
             Self::Shell => Some(("shellcheck --version", "shellcheck")),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
+            Self::S3 => Some((
+                "weed version",
+                "SeaweedFS (conda-forge has `seaweedfs`), with `weed` on the path",
+            )),
             Self::Namespaces => Some((
                 "unshare --map-root-user --net ip link",
                 "iproute2, and allow user namespaces",
@@ -43,15 +52,19 @@ impl Suite {
                 "cargo clippy --locked --workspace --all-targets -- -D warnings",
                 "cargo doc --locked --no-deps -p ardea",
             ],
-            Self::Rust => {
-                &["cargo test --locked --workspace -- --skip zookeeper --skip in_namespaces"]
-            }
+            Self::Rust => &[
+                "cargo test --locked --workspace -- --skip zookeeper --skip on_s3 --skip under_strace --skip in_namespaces",
+            ],
             Self::Zookeeper => &["cargo test --locked --workspace zookeeper"],
+            Self::S3 => &["cargo test --locked --workspace on_s3"],
             Self::Namespaces => &["cargo test --locked --workspace in_namespaces"],
+            Self::Strace => &["cargo test --locked --workspace under_strace"],
             Self::Shell => &["shellcheck .ci/run"],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",
                 "cargo clippy --locked --manifest-path bench/timely/Cargo.toml -- -D warnings",
+                "cargo fmt --manifest-path bench/renoir/Cargo.toml --check",
+                "cargo clippy --locked --manifest-path bench/renoir/Cargo.toml -- -D warnings",
                 "mvn -B -q -f bench/jvm compile checkstyle:check",
             ],
         }

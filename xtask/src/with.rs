@@ -5,13 +5,15 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ardea_services::ZooKeeper;
+use ardea_services::{S3, ZooKeeper};
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Service {
     /// Sets ZOOKEEPER_SERVERS
     Zookeeper,
+    /// Sets the AWS_* variables and S3_BUCKET
+    S3,
 }
 
 #[derive(clap::Args)]
@@ -29,10 +31,12 @@ pub fn run(
     // Ctrl-C reaches the command by itself, and the services are then stopped as usual.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
     let zookeeper = services.contains(&Service::Zookeeper).then(ZooKeeper::start).transpose()?;
+    let s3 = services.contains(&Service::S3).then(S3::start).transpose()?;
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
         .current_dir(directory)
+        .envs(s3.iter().flat_map(S3::variables))
         .envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
     let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))

@@ -1,9 +1,11 @@
 use std::sync::mpsc;
 use std::thread;
 
-use ardea_master::{Outcome, State};
+use ardea_master::{Manifest, Outcome, Saved, State};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::checkpoints::{Checkpoints, seal, unseal};
+use crate::commit::claim;
 use crate::connection::{self, Credentials, Tls, receive, send};
 use crate::registry::Registration;
 use crate::state::{Folder, StateManager, ZooKeeper};
@@ -113,4 +115,80 @@ fn a_stored_record_opens_and_a_newer_one_is_refused() {
     assert!(
         Registration::decode(br#"{"format": 2}"#).unwrap_err().to_string().contains("newer Ardea")
     );
+}
+
+/// Two masters, of which the first is held up at each step of a commit in turn.
+fn fence(cluster: serde_json::Value) {
+    let namespace = serde_json::from_value(
+        serde_json::json!({"name": "test", "key": "a/b", "cluster": cluster}),
+    )
+    .unwrap();
+    let [old, new] = [(); 2].map(|()| Checkpoints::open(&namespace, "job").unwrap());
+    let claim = |store| claim(store, || Ok(true)).unwrap().unwrap().unwrap();
+    let commit = |store: &Checkpoints, number, manifest: &Manifest| {
+        store.commit(number, &seal(manifest).unwrap()).unwrap()
+    };
+    let with_file = |manifest: &Manifest, checkpoint| {
+        let name = ardea_state::file_name(checkpoint, "sums", 0, 1, "state");
+        assert!(old.create("files", &name, b"state").unwrap());
+        let state = vec![ardea_state::StateFile { name, bytes: 5, range: [0, 0] }];
+        let saved = Saved {
+            checkpoint,
+            instances: vec![ardea_state::Snapshot { state, ..Default::default() }],
+            ..Saved::default()
+        };
+        Manifest { components: [("sums".to_owned(), saved)].into(), ..manifest.clone() }
+    };
+    assert!(commit(&old, 1, &Manifest::default()));
+    let first = with_file(&claim(&old).1, 10);
+
+    // A write whose answer was lost is settled by making it again, and an equal one of another's loses.
+    let sealed = seal(&first).unwrap();
+    assert!(old.create("manifests", &format!("{:020}", 3), &sealed).unwrap());
+    assert!(old.commit(3, &sealed).unwrap() && !commit(&new, 3, &first));
+
+    // Held up before its list, and then before its next write.
+    let (number, claimed) = claim(&new);
+    assert_eq!((number, &claimed.components), (4, &first.components));
+    assert!(!old.commit(3, &sealed).unwrap() && !commit(&old, 4, &first));
+
+    // Held up until its number has been tidied away, and then before its own tidying.
+    let second = with_file(&claimed, 20);
+    assert!(commit(&new, 5, &second));
+    new.tidy(5, &second).unwrap();
+    assert!(!commit(&old, 4, &first));
+    old.tidy(3, &first).unwrap();
+    let files = |it: &Manifest| it.components["sums"].instances[0].files().cloned().collect();
+    assert_eq!(new.pin(files).unwrap().0, second);
+    assert!(new.pin(|_| files(&first)).unwrap_err().to_string().contains("is missing"));
+    assert!(
+        crate::commit::claim(&old, || Ok(false)).unwrap().is_none() && new.latest().unwrap().0 == 5
+    );
+}
+
+#[test]
+fn a_replaced_master_commits_and_deletes_nothing_in_a_folder() {
+    fence(serde_json::json!({"checkpoints": tempfile::tempdir().unwrap().path()}));
+}
+
+#[test]
+fn a_replaced_master_commits_and_deletes_nothing_on_s3() {
+    let server = ardea_services::S3::start().unwrap();
+    let settings = server.variables().into_iter().filter(|it| it.0.starts_with("AWS_"));
+    let settings =
+        serde_json::Map::from_iter(settings.map(|(key, value)| (key.to_lowercase(), value.into())));
+    fence(
+        serde_json::json!({"checkpoints": format!("s3://{}", ardea_services::S3::BUCKET), "s3": settings}),
+    );
+}
+
+#[test]
+fn a_stored_manifest_and_its_plan_open() {
+    let stored = include_bytes!("../samples/manifest-1.json");
+    let content = serde_json::to_value(unseal::<Manifest>(stored).unwrap()).unwrap();
+    assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
+    let stored = include_bytes!("../samples/plan-1.json");
+    let content =
+        serde_json::to_value(unseal::<crate::resume::Definition>(stored).unwrap()).unwrap();
+    assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
 }

@@ -58,7 +58,7 @@ pub trait Bolt: Sized {
         Ok(())
     }
 
-    /// Called before the watermark moves on to `until`, and with [`Timestamp::MAX`] before each
+    /// Called before the watermark `until` is passed on, and with [`Timestamp::MAX`] before each
     /// checkpoint and at the end. A bolt that gathers tuples in its own fields must emit here all
     /// that is earlier than `until`.
     fn flush(&mut self, _until: Timestamp, _context: &mut Context<Self>) -> Result<()> {

@@ -263,9 +263,9 @@ impl<B: Bolt> Executor<B> {
         if watermark <= self.outbox.instance.watermark {
             return Ok(());
         }
-        self.call(|bolt, context| bolt.flush(watermark, context))?;
         self.outbox.instance.watermark = watermark;
-        self.fire(false, watermark)
+        self.fire(false, watermark)?;
+        self.call(|bolt, context| bolt.flush(watermark, context))
     }
 
     /// Runs the bolt to its end: every timer that is left, but none that those set, and then `finish`.

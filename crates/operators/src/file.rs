@@ -74,12 +74,17 @@ impl LineNumbers {
 #[derive(Clone, Copy)]
 pub(crate) struct Block<'a> {
     section: &'a Section,
-    pub offset: u64,
+    offset: u64,
     pub bytes: &'a [u8],
     pub is_last: bool,
 }
 
 impl Block<'_> {
+    /// The position after some of its bytes. With none, the offset may lie inside another section's line.
+    pub fn after(self, read: usize) -> Option<u64> {
+        (read > 0).then_some(self.offset + read as u64)
+    }
+
     /// Visits each line until the source is interrupted, and moves the position past those.
     #[inline(always)]
     pub fn each_line<S: Source>(
@@ -100,7 +105,7 @@ impl Block<'_> {
             context.place(|| numbers.place(self.section, offset))?;
         }
         context.advance(read as u64);
-        *position = Some(self.offset + read as u64);
+        *position = self.after(read).or(*position);
         Ok(if self.is_last && read == self.bytes.len() { Next::Done } else { Next::More })
     }
 }

@@ -38,9 +38,9 @@ proptest! {
             while !is_last {
                 let (block, _) = file.read_block(&section, &position).unwrap();
                 found.extend(lines(block.bytes).map(|it| str::from_utf8(&block.bytes[it]).unwrap().replace('\u{feff}', "")));
-                (position, is_last) = (Some(block.offset + block.bytes.len() as u64), block.is_last);
+                (position, is_last) = (block.after(block.bytes.len()).or(position), block.is_last);
             }
-            prop_assert_eq!(file.read_block(&section, &position).unwrap().0.bytes.len() < 4, true, "it stays at its end");
+            prop_assert!(file.read_block(&section, &position).unwrap().0.bytes.is_empty(), "it stays at its end");
         }
         let expected = text.replace("\r\n", "\n").replace('\r', "\n");
         prop_assert_eq!(found, Vec::from_iter(expected.lines()));

@@ -79,3 +79,85 @@ impl Drop for ZooKeeper {
         let _ = self.server.kill().and_then(|()| self.server.wait());
     }
 }
+
+/// SeaweedFS's S3 server, with one bucket.
+pub struct S3 {
+    /// `http://HOST:PORT`.
+    pub endpoint: String,
+    /// Its process.
+    pub server: Child,
+    folder: TempDir,
+}
+
+impl S3 {
+    /// The name of the bucket.
+    pub const BUCKET: &str = "checkpoints";
+    const SECRET: &str = "only-for-tests";
+
+    /// Starts the `weed` on the path, and waits until it takes writes.
+    pub fn start() -> Result<Self> {
+        let folder = TempDir::new()?;
+        let listeners = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0"));
+        let ports = listeners
+            .into_iter()
+            .map(|it| Ok(it?.local_addr()?.port()))
+            .collect::<Result<Vec<_>>>()?;
+        let names = ["s3", "filer", "master", "volume"]
+            .into_iter()
+            .flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
+        let options = "server -s3 -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.port.iceberg=0 -master.telemetry=false \
+                       -master.volumeSizeLimitMB=256 -volume.max=100 -master.raftHashicorp -master.electionTimeout=300ms \
+                       -master.heartbeatInterval=100ms -s3.localSocket=s3.sock -filer.localSocket=filer.sock";
+        let mut weed = Command::new("weed");
+        weed.args(options.split_whitespace())
+            .args(names.zip(&ports).map(|(name, port)| format!("-{name}={port}")));
+        weed.envs([("AWS_ACCESS_KEY_ID", Self::SECRET), ("AWS_SECRET_ACCESS_KEY", Self::SECRET)]);
+        weed.current_dir(&folder)
+            .stdout(Stdio::null())
+            .stderr(fs::File::create(folder.path().join("log"))?);
+        let server = weed.spawn().context("can't start `weed`; install SeaweedFS")?;
+        let mut this = Self { endpoint: format!("http://127.0.0.1:{}", ports[0]), server, folder };
+        // The filer takes plain HTTP, and a folder under `buckets` is a bucket.
+        let has_bucket = || {
+            let (mut socket, mut answer) =
+                (TcpStream::connect(("127.0.0.1", ports[2])).ok()?, String::new());
+            let request = format!(
+                "PUT /buckets/{}/ready HTTP/1.0\r\nContent-Length: 1\r\n\r\n1",
+                Self::BUCKET
+            );
+            socket
+                .write_all(request.as_bytes())
+                .and_then(|()| socket.read_to_string(&mut answer))
+                .ok()?;
+            TcpStream::connect(("127.0.0.1", ports[0])).ok().filter(|_| answer.contains(" 201 "))
+        };
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while has_bucket().is_none() {
+            let log = fs::read_to_string(this.folder.path().join("log"))?;
+            ensure!(
+                this.server.try_wait()?.is_none() && Instant::now() < deadline,
+                "SeaweedFS didn't start: {log}"
+            );
+            thread::sleep(Duration::from_millis(100));
+        }
+        Ok(this)
+    }
+
+    /// The variables with which a client reaches it, and nothing else.
+    pub fn variables(&self) -> [(&str, &str); 6] {
+        [
+            ("AWS_ENDPOINT_URL", &self.endpoint),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", Self::SECRET),
+            ("AWS_SECRET_ACCESS_KEY", Self::SECRET),
+            ("S3_BUCKET", Self::BUCKET),
+        ]
+    }
+}
+
+impl Drop for S3 {
+    fn drop(&mut self) {
+        let _ = self.server.kill().and_then(|()| self.server.wait());
+    }
+}

@@ -5,5 +5,7 @@ mod bolts;
 mod mistakes;
 mod parts;
 mod pressure;
+mod rewinds;
 mod routing;
 mod sources;
+mod streams;

@@ -87,6 +87,12 @@ impl Home {
         command
     }
 
+    /// The status of a topology, or null if there is none.
+    pub fn status(&self, name: &str) -> Value {
+        serde_json::from_str(&self.ardea(&format!("status {name} --json")).stdout)
+            .unwrap_or_default()
+    }
+
     pub fn ardea(&self, words: &str) -> Ended {
         let output = self.command(words).output().unwrap();
         let [stdout, stderr] =

@@ -52,17 +52,25 @@ fn at_most_once_repeats_nothing_when_containers_are_killed() {
 }
 
 #[test]
-fn exactly_once_fails_with_a_container_and_not_with_the_master() {
+fn exactly_once_rewinds_living_processes_and_a_new_master_rewinds_nothing() {
     let home = Home::new();
     let job = Job::submit(&home, "", "--containers 2 --set guarantee=exactly-once");
     let before = job.flows();
     signal(pid(&before["master"]), Signal::KILL);
     job.until(|it| it["master"]["pid"].is_u64() && it["master"] != before["master"]);
     assert_eq!(workers(&job.flows()), workers(&before));
-    home.ardea("restart scenario").expect(2, &["would lose its state"]);
-    signal(pid(&before["containers"][1]), Signal::KILL);
-    until(|| job.status()["state"] == "failed");
-    assert!(job.status()["error"].as_str().unwrap().starts_with("container 1 on localhost failed"));
+    let relay = before["instances"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .position(|it| it["component"] == "relay")
+        .unwrap();
+    signal(pid(&before["instances"][relay]), Signal::KILL);
+    job.until(|it| it["instances"][relay]["restarts"] == 1);
+    let changed = workers(&job.flows()).into_iter().zip(workers(&before)).filter(|it| it.0 != it.1);
+    assert_eq!(changed.count(), 1);
+    let numbers = job.finish();
+    assert_eq!(std::collections::BTreeSet::from_iter(&numbers).len(), numbers.len());
 }
 
 #[test]
@@ -307,7 +315,8 @@ fn a_stalled_branch_does_not_hold_up_another_on_the_same_connection() {
     assert_eq!((&sink["component"], &sink["container"]), (&"stuck_out".into(), &1.into()));
     signal(pid(&sink), Signal::STOP);
     job.ardea("activate", "");
-    let status = job.until(|it| it["components"]["free"]["acked"] == 500_000);
+    let status =
+        job.until(|it| it["components"]["free_out"]["in"] == 500_000 && it["checkpoints"] != 0);
     assert!(status["components"]["stuck"]["out"].as_u64().unwrap() < 10);
     signal(pid(&sink), Signal::CONT);
     assert_eq!(job.until(|it| it["state"] == "finished")["components"]["stuck_out"]["in"], 500_000);

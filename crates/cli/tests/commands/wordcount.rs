@@ -103,7 +103,7 @@ fn an_input_may_grow_during_a_run_but_not_change() {
         home.write("in.txt", text);
         home.ardea("activate wordcount");
         let rows = home.ardea("logs wordcount out -f").stdout;
-        assert_eq!(rows.contains(r#"{"word":"c","count":1}"#), is_same);
+        assert_eq!(rows.contains(r#"{"word":"b","count":1}"#), is_same);
         assert_eq!(
             home.ardea("status wordcount").stdout.contains("rewritten during the run"),
             !is_same

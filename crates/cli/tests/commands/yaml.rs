@@ -100,12 +100,16 @@ fn check_prints_the_plan_and_the_guarantee() {
 
 #[test]
 fn the_examples_in_the_docs_run() {
-    let docs =
-        [include_str!("../../../../docs/yaml.md"), include_str!("../../../../docs/clusters.md")]
-            .concat();
+    let docs = [
+        include_str!("../../../../docs/yaml.md"),
+        include_str!("../../../../docs/clusters.md"),
+        include_str!("../../../../docs/time.md"),
+    ]
+    .concat();
     let blocks = |fence| docs.split(fence).skip(1).map(|block| block.split_once("```").unwrap().0);
     let home = Home::new();
     home.write("sample.txt", "a,b\n");
+    home.write("clicks.jsonl", std::fs::read(example("clicks.jsonl")).unwrap());
     for yaml in blocks("```yaml\n") {
         home.write("example.yaml", yaml);
         assert_ne!(home.ardea("run example.yaml").expect(0, &[]).stdout, "");

@@ -1,0 +1,137 @@
+//! Random topologies under random faults must write what a plain calculation does.
+//!
+//! With a checkpoint every 10 ms, a fault can land on any step of a commit. Another test has `strace`
+//! kill at each of those steps in turn.
+
+use std::time::Duration;
+
+use rustix::process::{Pid, kill_process};
+use serde_json::Value;
+
+use crate::clicks::Clicks;
+use crate::harness::*;
+
+fn submit(home: &Home, random: &mut fastrand::Rng) {
+    let widths =
+        ["clicks", "pages", "out"].map(|it| format!("--parallelism {it}={}", random.u8(1..4)));
+    home.ardea(&format!(
+        "submit clicks.yaml --containers {} {}",
+        random.u8(1..4),
+        widths.join(" ")
+    ))
+    .expect(0, &[]);
+}
+
+/// It may have ended by itself meanwhile.
+fn send(process: &Value, signal: Signal) {
+    let pid = process["pid"].as_i64().and_then(|it| Pid::from_raw(it as i32));
+    pid.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+}
+
+pub fn run(home: &Home, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (clicks, mut zombie) = (Clicks::write(home, &mut random, 3), Value::Null);
+    eprintln!("seed {seed}");
+    submit(home, &mut random);
+    for _ in 0..12 {
+        std::thread::sleep(Duration::from_millis(random.u64(..250)));
+        let status = home.status("clicks");
+        // Starting a job that has finished would begin a new one.
+        if status["state"] == "finished"
+            || status["components"]["clicks"]["in"].as_u64() > Some(4500)
+        {
+            break;
+        }
+        let mut any = |kind: &str| {
+            random.choice(status[kind].as_array().unwrap()).cloned().unwrap_or_default()
+        };
+        let (instance, container) = (any("instances"), any("containers"));
+        match random.u8(..10) {
+            0..4 => send(&instance, Signal::KILL),
+            4 => send(&container, Signal::KILL),
+            5 => send(&status["master"], Signal::KILL),
+            6 if status["master"]["pid"].is_u64() => {
+                // Without its lock file, a frozen master is replaced and not killed.
+                send(&status["master"], Signal::STOP);
+                let _ = std::fs::remove_file(home.find("master.lock"));
+                until(|| {
+                    home.status("clicks")["master"]["pid"].is_u64()
+                        || home.status("clicks")["state"] == "finished"
+                });
+                send(&std::mem::replace(&mut zombie, status["master"].clone()), Signal::CONT);
+            }
+            fault @ 7.. => {
+                if fault == 7 {
+                    drop(home.ardea("kill clicks").expect(0, &[]))
+                }
+                home.kill_all();
+                zombie = Value::Null;
+                submit(home, &mut random);
+            }
+            _ => {}
+        }
+    }
+    send(&zombie, Signal::CONT);
+    until(|| {
+        let status = home.status("clicks");
+        assert_ne!(status["state"], "failed", "{status:#}");
+        status["state"] == "finished"
+    });
+    clicks.check(home);
+}
+
+/// `ARDEA_CHAOS=100` tries more.
+#[test]
+fn the_output_is_that_of_an_unbroken_run() {
+    let seeds = std::env::var("ARDEA_CHAOS").map_or(8, |it| it.parse().unwrap());
+    std::thread::scope(|scope| {
+        for first in 0..2 {
+            scope.spawn(move || (first..seeds).step_by(2).for_each(|seed| run(&Home::new(), seed)));
+        }
+    });
+}
+
+#[test]
+fn a_kill_at_each_step_of_a_commit_changes_nothing_under_strace() {
+    let (home, mut random) = (Home::new(), fastrand::Rng::with_seed(5));
+    let clicks = Clicks::write(&home, &mut random, 60);
+    home.ardea("submit clicks.yaml --containers 2").expect(0, &[]);
+    let steps = [
+        ("pages", "write"),
+        ("container", "fsync"),
+        ("master", "fsync"),
+        ("master", "linkat"),
+        ("master", "unlink"),
+        ("master", "getdents64"),
+        ("out", "pwrite64"),
+        ("out", "fdatasync"),
+    ];
+    for ((victim, call), time) in steps.into_iter().flat_map(|it| [(it, 1), (it, 2)]) {
+        until(|| {
+            let status = home.status("clicks");
+            let instance =
+                status["instances"].as_array().unwrap().iter().find(|it| it["component"] == victim);
+            let process = instance.unwrap_or(if victim == "master" {
+                &status["master"]
+            } else {
+                &status["containers"][0]
+            });
+            let words = format!(
+                "-qq -f -p {} -e trace={call} -e inject={call}:signal=KILL:when={time}",
+                process["pid"]
+            );
+            let traced =
+                std::process::Command::new("strace").args(words.split(' ')).output().unwrap();
+            String::from_utf8_lossy(&traced.stderr).contains("killed by SIGKILL")
+        });
+    }
+    home.kill_all();
+    home.write(
+        "clicks.yaml",
+        std::fs::read_to_string(home.path("clicks.yaml"))
+            .unwrap()
+            .replace("rate: 100", "rate: 100000"),
+    );
+    home.ardea("run clicks.yaml").expect(0, &["resumes"]);
+    clicks.check(&home);
+}
