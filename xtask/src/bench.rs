@@ -8,18 +8,21 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 
-use crate::corpus::{Corpus, WORDS_PER_LINE};
-use crate::engines::Engine::{self, Ardea, Flink, Storm, Timely};
+use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
+use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{containers, target};
+use crate::{containers, nexmark, recovery, target, yaml};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
     Wordcount,
     Acked,
+    Stream,
     Latency,
     Containers,
+    Nexmark,
+    Recovery,
     Footprint,
 }
 
@@ -33,6 +36,9 @@ pub struct Options {
     /// The runs of each engine
     #[arg(long, default_value_t = 3)]
     pub runs: usize,
+    /// Only this Nexmark query
+    #[arg(long, value_parser = nexmark::QUERIES)]
+    pub query: Option<String>,
     /// Leave out the peers
     #[arg(long)]
     alone: bool,
@@ -93,6 +99,12 @@ pub fn run(options: &Options) -> Result<()> {
                 ("acked: Ardea, without acks", Ardea, "wordcount-unacked"),
                 ("acked: Storm", Storm, "wordcount-acked"),
             ],
+            Workload::Stream => &[
+                ("stream: Ardea", Ardea, "stream"),
+                ("stream: Ardea, YAML", Ardea, "yaml"),
+                ("stream: Renoir", Renoir, "wordcount"),
+            ],
+            Workload::Nexmark | Workload::Recovery => &[("Ardea", Ardea, ""), ("Flink", Flink, "")],
             Workload::Latency => &[
                 ("Ardea", Ardea, ""),
                 ("Storm for latency", Storm, "latency"),
@@ -104,10 +116,12 @@ pub fn run(options: &Options) -> Result<()> {
             Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
         programs.iter().try_for_each(|(_, engine, _)| engine.build())?;
         match workload {
-            Workload::Wordcount | Workload::Acked => {
+            Workload::Wordcount | Workload::Acked | Workload::Stream => {
                 wordcount(&programs, &corpus, options, &mut results)?
             }
             Workload::Latency => latency(&programs, options, &mut results)?,
+            Workload::Nexmark => nexmark::run(&programs, options, &mut results)?,
+            Workload::Recovery => recovery::run(&programs, options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,
             Workload::Footprint => {
                 (0..options.runs).try_for_each(|_| footprint(&corpus, &mut results))?
@@ -119,7 +133,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Its name in the table, its engine, and its workload or profile.
-type Program = (&'static str, Engine, &'static str);
+pub type Program = (&'static str, Engine, &'static str);
 
 fn wordcount(
     programs: &[Program],
@@ -128,7 +142,10 @@ fn wordcount(
     results: &mut Results,
 ) -> Result<()> {
     let run = |&(name, engine, workload): &Program, lines: usize| -> Result<Run> {
-        let run = measure(&mut engine.wordcount(workload, &corpus.path, lines))?;
+        let run = match workload {
+            "yaml" => yaml::wordcount(corpus, lines / LINES)?,
+            _ => measure(&mut engine.wordcount(workload, &corpus.path, lines))?,
+        };
         if workload != "generator" {
             corpus.check(&run, lines).context(name)?;
         }
@@ -136,9 +153,10 @@ fn wordcount(
     };
     // A short run finds how many lines keep each program busy for long enough.
     let calibrate = |program: &Program| {
-        let lines = if matches!(program.1, Flink | Storm) { 6_000_000 } else { 40_000_000 };
-        Ok((lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.25)
-            as usize)
+        let lines =
+            if matches!(program.1, Flink | Storm | Renoir) { 6_000_000 } else { 40_000_000 };
+        let lines = lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.25;
+        Ok((lines as usize).next_multiple_of(LINES))
     };
     let lengths = programs.iter().map(calibrate).collect::<Result<Vec<_>>>()?;
     for (program, lines) in (0..options.runs).flat_map(|_| programs.iter().zip(&lengths)) {

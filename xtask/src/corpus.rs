@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::measure::Run;
 
-const LINES: usize = 1_000_000;
+pub const LINES: usize = 1_000_000;
 pub const WORDS_PER_LINE: usize = 10;
 const VOCABULARY: usize = 450_000;
 

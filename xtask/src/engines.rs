@@ -1,19 +1,21 @@
 //! How each engine is built and started. The peers' settings are in their programs under `bench/`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::{command, execute, target};
 
-const FLINK: &str = "java -Xms4g -Xmx4g -Xmn256m -XX:+UseParallelGC -XX:+UseTransparentHugePages \
-                     -XX:+AlwaysPreTouch -jar bench/jvm/flink/target/flink.jar";
+const HEAP: &str =
+    "-Xms4g -Xmx4g -XX:+UseParallelGC -XX:+UseTransparentHugePages -XX:+AlwaysPreTouch";
+pub const FLINK: &str = "-jar bench/jvm/flink/target/flink.jar";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Ardea,
     Timely,
+    Renoir,
     Flink,
     Storm,
 }
@@ -23,6 +25,7 @@ impl Engine {
         let mut command = command(match self {
             Self::Ardea => "cargo build --release -p ardea-cli -p ardea-bench",
             Self::Timely => "cargo build --release --manifest-path bench/timely/Cargo.toml",
+            Self::Renoir => "cargo build --release --manifest-path bench/renoir/Cargo.toml",
             Self::Flink | Self::Storm => "mvn -B -q -f bench/jvm package",
         });
         execute(command.env("CARGO_TARGET_DIR", target()))
@@ -37,11 +40,21 @@ impl Engine {
                 );
             }
             Self::Timely => Command::new(target().join("release/timely-peer")),
-            Self::Flink => command(FLINK),
+            Self::Renoir => Command::new(target().join("release/renoir-peer")),
+            Self::Flink => command(&format!("java {HEAP} -Xmn256m {FLINK}")),
             Self::Storm => storm(),
         };
         command.arg(workload).arg(corpus).arg(lines.to_string());
         command
+    }
+
+    pub fn nexmark(self, query: &str, events: u64) -> Command {
+        match self {
+            Self::Ardea => {
+                ardea("nexmark", &[format!("query={query}"), format!("events={events}")])
+            }
+            _ => command(&format!("java {HEAP} -Xmn3g {FLINK} nexmark {query} {events}")),
+        }
     }
 
     pub fn latency(self, profile: &str, rate: u32, seconds: u32) -> Command {
@@ -54,10 +67,20 @@ impl Engine {
     }
 }
 
-/// `ardea run`.
-pub fn ardea_run(topology: &Path) -> Command {
+pub fn home() -> PathBuf {
+    target().join("bench-home")
+}
+
+/// The `ardea` command, with words that hold no spaces.
+pub fn cli(words: &str) -> Command {
     let mut command = Command::new(target().join("release/ardea"));
-    command.arg("run").arg(topology).env("ARDEA_HOME", target().join("bench-home"));
+    command.args(words.split(' ')).env("ARDEA_HOME", home());
+    command
+}
+
+pub fn ardea_run(topology: &Path) -> Command {
+    let mut command = cli("run --fresh");
+    command.arg(topology);
     command
 }
 

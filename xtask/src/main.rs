@@ -5,8 +5,11 @@ mod containers;
 mod corpus;
 mod engines;
 mod measure;
+mod nexmark;
+mod recovery;
 mod test;
 mod with;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};

@@ -11,6 +11,7 @@ use serde_json::Value;
 pub struct Run {
     /// The last line that it printed, if that is JSON.
     pub report: Value,
+    pub stdout: Vec<u8>,
     pub seconds: f64,
     pub cpu_seconds: f64,
     /// The peak of the summed proportional set sizes, sampled every few seconds.
@@ -49,6 +50,7 @@ pub fn measure(command: &mut Command) -> Result<Run> {
         cpu_seconds: report["cpu_seconds"].as_f64().unwrap_or(cpu_seconds),
         megabytes: sampler.join().unwrap_or_default(),
         report,
+        stdout: output.stdout,
     })
 }
 
@@ -73,9 +75,14 @@ pub fn family(pid: u32) -> Vec<u32> {
 
 /// A process's proportional set size.
 pub fn megabytes(pid: u32) -> f64 {
-    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
-    let kilobytes = rollup.split_whitespace().skip_while(|word| *word != "Pss:").nth(1);
-    kilobytes.and_then(|it| it.parse::<f64>().ok()).unwrap_or_default() / 1024.0
+    figure(pid, "smaps_rollup", "Pss:") / 1024.0
+}
+
+/// The number after a label in one of a process's files, or 0 if the process has ended.
+pub fn figure(pid: u32, file: &str, label: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let number = text.split_whitespace().skip_while(|word| *word != label).nth(1);
+    number.and_then(|it| it.parse().ok()).unwrap_or_default()
 }
 
 /// The CPU time of a process's living threads, to the nanosecond.

@@ -17,7 +17,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// The start of 2020.
 const START: i64 = 1_577_836_800_000;
@@ -42,7 +42,7 @@ const POOL: &str = match str::from_utf8(&LETTERS) {
     Err(_) => unreachable!(),
 };
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize)]
 pub enum Event {
     Person(Person),
     Auction(Auction),
@@ -50,43 +50,43 @@ pub enum Event {
 }
 
 /// About 200 bytes.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Person {
     pub id: u64,
-    pub name: String,
-    pub email: String,
-    pub credit_card: String,
-    pub city: String,
-    pub state: String,
+    pub name: &'static str,
+    pub email: &'static str,
+    pub credit_card: &'static str,
+    pub city: &'static str,
+    pub state: &'static str,
     pub time: i64,
-    pub extra: String,
+    pub extra: &'static str,
 }
 
 /// About 500 bytes.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Auction {
     pub id: u64,
-    pub item_name: String,
-    pub description: String,
+    pub item_name: &'static str,
+    pub description: &'static str,
     pub initial_bid: u64,
     pub reserve: u64,
     pub time: i64,
     pub expires: i64,
     pub seller: u64,
     pub category: u64,
-    pub extra: String,
+    pub extra: &'static str,
 }
 
 /// About 100 bytes.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Bid {
     pub auction: u64,
     pub bidder: u64,
     pub price: u64,
-    pub channel: String,
-    pub url: String,
+    pub channel: &'static str,
+    pub url: &'static str,
     pub time: i64,
-    pub extra: String,
+    pub extra: &'static str,
 }
 
 /// SplitMix64's finaliser.
@@ -108,9 +108,9 @@ impl Random {
         choices[self.below(choices.len() as u64) as usize]
     }
 
-    fn text(&mut self, shortest: u64, longest: u64) -> String {
+    fn text(&mut self, shortest: u64, longest: u64) -> &'static str {
         let start = self.below(512) as usize;
-        POOL[start..start + (shortest + self.below(longest - shortest + 1)) as usize].to_owned()
+        &POOL[start..start + (shortest + self.below(longest - shortest + 1)) as usize]
     }
 
     /// From 100 to 100 million cents, as often in each power of ten.
@@ -135,6 +135,7 @@ pub fn time(number: u64) -> i64 {
 }
 
 /// Each 50 events are a person, 3 auctions and 46 bids.
+#[inline]
 pub fn event(number: u64) -> Event {
     let (round, time, mut random) = (number / 50, time(number), Random(mix(number)));
     match number % 50 {
@@ -143,8 +144,8 @@ pub fn event(number: u64) -> Event {
             name: random.text(8, 16),
             email: random.text(14, 22),
             credit_card: random.text(19, 19),
-            city: random.pick(&CITIES).to_owned(),
-            state: random.pick(&STATES).to_owned(),
+            city: random.pick(&CITIES),
+            state: random.pick(&STATES),
             time,
             extra: random.text(100, 150),
         }),
@@ -167,7 +168,7 @@ pub fn event(number: u64) -> Event {
             auction: random.id(round * 3 + 2, 100, 2, 0),
             bidder: random.id(round, 1000, 4, 1),
             price: random.price(),
-            channel: random.pick(&CHANNELS).to_owned(),
+            channel: random.pick(&CHANNELS),
             url: random.text(30, 44),
             time,
             extra: random.text(20, 30),
@@ -190,7 +191,7 @@ pub fn expected(query: &str, events: u64) -> (u64, u64) {
         checksum = checksum.wrapping_add(digest(fields));
     };
     let size = |text: &str| text.len() as u64;
-    let whole = |it: Bid| [it.auction, it.bidder, it.price, it.time as u64, size(&it.extra)];
+    let whole = |it: Bid| [it.auction, it.bidder, it.price, it.time as u64, size(it.extra)];
     let bid = |number| if let Event::Bid(bid) = event(number) { Some(bid) } else { None };
     // The start and the event numbers of each period of a length, and of five empty ones after.
     let periods = |length: i64| {
@@ -208,9 +209,9 @@ pub fn expected(query: &str, events: u64) -> (u64, u64) {
                 if let Event::Auction(Auction { id, seller, category: 10, .. }) = event(number)
                     && (seller - FIRST_ID) * 50 < events
                     && let Event::Person(it) = event((seller - FIRST_ID) * 50)
-                    && ["OR", "ID", "CA"].contains(&it.state.as_str())
+                    && ["OR", "ID", "CA"].contains(&it.state)
                 {
-                    row(&[size(&it.name), size(&it.city), size(&it.state), id]);
+                    row(&[size(it.name), size(it.city), size(it.state), id]);
                 }
             }
         }
@@ -243,7 +244,7 @@ pub fn expected(query: &str, events: u64) -> (u64, u64) {
                     Event::Bid(_) => {}
                 });
                 persons.retain(|it| sellers.contains(&it.id));
-                persons.iter().for_each(|it| row(&[it.id, size(&it.name), start as u64]));
+                persons.iter().for_each(|it| row(&[it.id, size(it.name), start as u64]));
             }
         }
         "q11" => {

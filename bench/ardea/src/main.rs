@@ -1,6 +1,11 @@
 //! Ardea's side of `cargo xtask bench`: an ordinary topology executable, with default settings.
+//!
+//! `ardea-bench expected QUERY EVENTS` prints the right answer to a Nexmark query.
 
+mod auction;
 mod latency;
+mod nexmark;
+mod recovery;
 mod wordcount;
 
 use ardea::{Error, Guarantee, Result, Topology};
@@ -11,6 +16,13 @@ struct Config {
 }
 
 fn main() -> Result<()> {
+    if let [_, command, query, events] = &Vec::from_iter(std::env::args())[..]
+        && command == "expected"
+    {
+        let (rows, checksum) = auction::expected(query, events.parse()?);
+        println!("{}", serde_json::json!({"rows": rows, "checksum": checksum}));
+        return Ok(());
+    }
     let mut topology = Topology::new("bench");
     match topology.config::<Config>()?.workload.as_str() {
         "wordcount" => wordcount::with_state(&mut topology)?,
@@ -19,6 +31,9 @@ fn main() -> Result<()> {
         "generator" => drop(wordcount::lines(&mut topology)?),
         "idle" => wordcount::idle(&mut topology),
         "latency" => latency::build(&mut topology)?,
+        "stream" => wordcount::with_streams(&mut topology)?,
+        "nexmark" => nexmark::build(&mut topology)?,
+        "recovery" => recovery::build(&mut topology)?,
         other => return Err(Error::msg(format!("unknown workload `{other}`"))),
     }
     topology.run()

@@ -1,4 +1,4 @@
-//! Word count with no combiner: one spout, two splitters and two counters.
+//! Word count with no combiner (one spout, two splitters and two counters), and with the Stream API.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use ardea::{
-    Bolt, Context, Handle, Instance, Line, Next, Result, Spout, SpoutContext, Stdout, Topology,
-    Tuple,
+    Bolt, Context, Handle, Instance, Line, Next, Result, Source, SourceContext, Spout,
+    SpoutContext, Stdout, Text, Topology, Tuple,
 };
 use compact_str::CompactString;
 use hashbrown::HashMap;
@@ -52,6 +52,43 @@ impl Spout for Lines {
         self.config.lines = left;
         self.next = if self.next + 1 == self.ranges.len() { 0 } else { self.next + 1 };
         Ok(Next::More)
+    }
+}
+
+/// Two partitions that take turns at the lines, and go round the corpus.
+#[derive(Clone)]
+struct Corpus {
+    config: Config,
+    lines: Vec<&'static str>,
+}
+
+impl Source for Corpus {
+    type Out<'a> = Line<'a>;
+    type Partition = usize;
+    type Position = usize;
+
+    fn partitions(&self) -> Result<Vec<usize>> {
+        Ok(vec![0, 1])
+    }
+
+    fn size(&self, first: &usize) -> Option<u64> {
+        Some((self.config.lines + 1 - first) as u64 / 2)
+    }
+
+    fn read(
+        &mut self,
+        first: &usize,
+        done: &mut usize,
+        context: &mut SourceContext<Self>,
+    ) -> Result<Next> {
+        if self.lines.is_empty() {
+            self.lines.extend(std::fs::read_to_string(&self.config.corpus)?.leak().lines());
+        }
+        for number in (first + 2 * *done..self.config.lines).step_by(2).take(256) {
+            context.emit(Line { line: self.lines[number % self.lines.len()] })?;
+            *done += 1;
+        }
+        Ok(if first + 2 * *done < self.config.lines { Next::More } else { Next::Done })
     }
 }
 
@@ -184,6 +221,23 @@ pub fn with_state(topology: &mut Topology) -> Result<()> {
 
 pub fn with_map(topology: &mut Topology) -> Result<()> {
     lines(topology).map(|lines| count(topology, &lines, CountInMap::default))
+}
+
+pub fn with_streams(topology: &mut Topology) -> Result<()> {
+    let corpus = Corpus { config: topology.config()?, lines: Vec::new() };
+    topology
+        .stream_with("lines", corpus, |it, out| {
+            ardea::words(it.line).try_for_each(|word| out.emit(Text::new(word)))
+        })
+        .parallelism(2)
+        .key_by(Text::clone)
+        .count("counts")
+        .key_by(|_| 0u64)
+        .aggregate("digest", |sum: &mut Digest, (word, n)| sum.add(&word, n), Digest::merge)
+        .parallelism(1)
+        .map(|it| it.1)
+        .sink("out", Stdout::default);
+    Ok(())
 }
 
 pub fn idle(topology: &mut Topology) {

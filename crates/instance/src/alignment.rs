@@ -20,6 +20,8 @@ pub struct Lane {
     at_barrier: bool,
     pub ended: bool,
     idle: bool,
+    /// Its sender hears all that the sender of the lane before does.
+    pub is_twin: bool,
     watermark: Timestamp,
     /// A watermark that it had, and the tuples since.
     lead: (Timestamp, usize),
@@ -35,6 +37,7 @@ impl Lane {
             at_barrier: false,
             ended,
             idle,
+            is_twin: false,
             watermark,
             lead: (watermark, 0),
         }
@@ -97,9 +100,17 @@ impl Alignment {
     }
 
     /// The least watermark of the inputs that aren't idle, or else the greatest, and whether all are.
+    ///
+    /// Twins count as one input. One that is idle may be about to follow another, and would then
+    /// emit behind it.
     pub fn watermark(&self) -> (Timestamp, bool) {
-        let active = self.lanes.iter().filter(|it| !it.idle).map(|it| it.watermark).min();
-        let greatest = || self.lanes.iter().map(|it| it.watermark).fold(Timestamp::MIN, Ord::max);
+        let inputs = self.lanes.chunk_by(|_, next| next.is_twin).map(|twins| {
+            let open = twins.iter().filter(|it| !it.ended).map(|it| it.watermark).min();
+            let last = || twins.iter().map(|it| it.watermark).fold(Timestamp::MIN, Ord::max);
+            (open.unwrap_or_else(last), twins.iter().all(|it| it.idle))
+        });
+        let active = inputs.clone().filter(|it| !it.1).map(|it| it.0).min();
+        let greatest = || inputs.map(|it| it.0).fold(Timestamp::MIN, Ord::max);
         (active.unwrap_or_else(greatest), active.is_none())
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use ardea_plan::Grouping::{Global, LocalOrShuffle};
 use ardea_plan::{Lane, LogicalPlan};
 use ardea_transport::{
     Arena, Assembler, Board, Fragment, FrameKind, Malformed, Reader, Reason, Shared,
@@ -83,10 +84,15 @@ impl Inbox {
         }) {
             let from = inlets[0].wire.channel.from.component;
             let idle = !plan.is_timed(from) && !plan.is_bounded(from);
-            let lane = |it: &Inlet| {
-                alignment::Lane::new(!checkpointed, !checkpointed && it.reader.has_ended(), idle)
-            };
-            lanes.extend(inlets.iter().map(lane));
+            let inputs = &plan.components[from].inputs;
+            let hears_all = !inputs.is_empty()
+                && inputs.iter().all(|it| !matches!(it.grouping, LocalOrShuffle | Global));
+            for (at, inlet) in inlets.iter().enumerate() {
+                let ended = !checkpointed && inlet.reader.has_ended();
+                let mut lane = alignment::Lane::new(!checkpointed, ended, idle);
+                lane.is_twin = hears_all && at > 0;
+                lanes.push(lane);
+            }
         }
         lanes
     }

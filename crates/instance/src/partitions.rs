@@ -138,7 +138,8 @@ impl<S: Source> Partitions<S> {
 
     /// The least watermark of the partitions that aren't idle, or else the greatest, and whether all are.
     pub fn watermark(&self) -> Option<(Timestamp, bool)> {
-        let (delay, _) = self.rules?;
+        // One that is about to end mustn't pass for idle, or its last windows could come late.
+        let (delay, _) = self.rules.filter(|_| self.open().next().is_some())?;
         let active = self.open().filter(|it| !it.idle).map(|it| it.newest).min();
         Some((active.unwrap_or_else(|| self.newest()) - delay, active.is_none()))
     }

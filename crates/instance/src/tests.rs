@@ -98,3 +98,24 @@ fn the_edges_of_equal_frames_never_cancel() {
     let xors = BTreeSet::from_iter(pairs.map(|(one, other)| edges[one] ^ edges[other]));
     assert_eq!(xors.len(), 1000 * 999 / 2);
 }
+
+#[test]
+fn an_idle_instance_of_a_bolt_holds_the_watermark_until_it_has_followed_the_others() {
+    use crate::alignment::{Alignment, Lane};
+    use crate::marker::Marker::{End, Idle, Watermark};
+    let at = crate::Timestamp;
+    let mut alignment = Alignment::new(vec![Lane::new(true, false, false); 3]);
+    alignment.lanes[1].is_twin = true;
+    for (lane, marker, expected) in [
+        (0, Idle(at(5)), (i64::MIN, false)),
+        (2, Idle(at(3)), (i64::MIN, false)),
+        (1, Idle(at(5)), (5, true)),
+        (0, Watermark(at(9)), (5, false)),
+        (1, Idle(at(9)), (9, false)),
+        (0, End(at(20)), (9, true)),
+        (2, Watermark(at(12)), (12, false)),
+    ] {
+        alignment.hear(lane, marker);
+        assert_eq!(alignment.watermark(), (at(expected.0), expected.1));
+    }
+}

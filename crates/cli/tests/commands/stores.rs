@@ -70,7 +70,7 @@ fn a_damaged_checkpoint_stops_the_job_and_is_left_as_it_was() {
         glob::glob(&format!("{}/**/{pattern}", store.display())).unwrap().last().unwrap().unwrap()
     };
     home.write("end", "");
-    for pattern in ["*.state", "manifests/0*", "plans/*"] {
+    for pattern in ["manifests/0*", "plans/*", "*.state"] {
         for (damage, cause) in
             [("cut", "cut off"), ("flip", "corrupt"), ("newer", "newer Ardea"), ("gone", "missing")]
         {

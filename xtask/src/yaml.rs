@@ -1,0 +1,35 @@
+//! The YAML word count, over a folder of links to the corpus.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use serde_json::{Deserializer, Value, json};
+
+use crate::corpus::Corpus;
+use crate::engines::ardea_run;
+use crate::measure::{Run, measure};
+use crate::target;
+
+/// Its report is the digest of the counts that it printed.
+pub fn wordcount(corpus: &Corpus, copies: usize) -> Result<Run> {
+    let (folder, original) = (target().join("corpus-links"), corpus.path.canonicalize()?);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir(&folder)?;
+    for copy in 0..copies {
+        std::os::unix::fs::symlink(&original, folder.join(format!("{copy}.txt")))?;
+    }
+    let mut command = ardea_run("examples/wordcount.yaml".as_ref());
+    command.arg(format!("--set=INPUT={}", folder.canonicalize()?.display()));
+    command.args(["lines", "words", "counts"].map(|it| format!("--parallelism={it}=2")));
+    let run = measure(&mut command)?;
+    let (mut distinct, mut words, mut checksum) = (0, 0, 0u64);
+    for row in Deserializer::from_slice(&run.stdout).into_iter::<Value>() {
+        let row = row?;
+        let (word, count) =
+            row["word"].as_str().zip(row["count"].as_u64()).context("not a count")?;
+        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let term = word.bytes().fold(0xcbf2_9ce4_8422_2325, fnv).wrapping_mul(count);
+        (distinct, words, checksum) = (distinct + 1, words + count, checksum.wrapping_add(term));
+    }
+    Ok(Run { report: json!({"distinct": distinct, "words": words, "checksum": checksum}), ..run })
+}
