@@ -1,7 +1,6 @@
 //! The Nexmark queries with the Stream API, by the same plans as in `Queries.java`.
 
 use std::collections::HashMap;
-use std::hint::black_box;
 use std::time::Duration;
 
 use ardea::stream::{Data, Out, Shared};
@@ -47,10 +46,10 @@ impl Source for Events {
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
         for number in (first + 2 * *done..self.0).step_by(2).take(256) {
-            let event = Serde(auction::event(number));
-            // Every field is made, whether or not the query reads it.
-            black_box(&event);
-            context.emit_at(Timestamp::from_millis(auction::time(number)), event)?;
+            context.emit_at(
+                Timestamp::from_millis(auction::time(number)),
+                Serde(auction::event(number)),
+            )?;
             *done += 1;
         }
         Ok(if first + 2 * *done < self.0 { Next::More } else { Next::Done })

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_plan::Lane;
+use ardea_state::Alarm;
 use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Order, Reader, Throughput};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -198,6 +199,9 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
             && let Some((size, hash)) = reader.peek(offset)
         {
             self.executor.state.values.prefetch(hash);
+            if self.executor.shape.timed {
+                self.executor.state.timers[Alarm::EventTime as usize].prefetch(hash);
+            }
             return offset + size;
         }
         offset

@@ -16,6 +16,8 @@ use crate::{Action, InstanceReport, Manifest, Marks, Master, Outcome};
 
 /// How long a job may take to stop at a checkpoint of its own.
 pub(crate) const STOP: Duration = Duration::from_secs(10);
+/// The least time from a rewind to the next checkpoint, unless the interval is shorter.
+const REPLAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
@@ -174,7 +176,11 @@ impl Master {
             });
             (region.phase, region.barrier) = (Phase::Taking, next);
         }
-        (region.began, region.snapshots) = (self.now, BTreeMap::new());
+        // A rewind doesn't put off the next checkpoint, for which output is waiting.
+        let is_rewind = attempt == 0 && !region.began.is_zero();
+        let soonest = (self.now + REPLAY).saturating_sub(self.plan.settings.checkpoint_interval);
+        region.began = if is_rewind { region.began.max(soonest).min(self.now) } else { self.now };
+        region.snapshots.clear();
         self.owed.extend(&region.containers);
         if attempt == 0 {
             self.save();

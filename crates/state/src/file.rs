@@ -131,6 +131,25 @@ impl Reader {
         Ok(())
     }
 
+    /// As [`for_each`](Self::for_each), with the hash of an entry whose turn is near.
+    pub(crate) fn scan(
+        mut self,
+        mut visit: impl FnMut(Entry<'_>, u64) -> Result<()>,
+    ) -> Result<()> {
+        while self.entry().is_some() {
+            let next = |it: &mut &[u8], _| {
+                Entry::first(it).map(|entry| (*it = &it[entry.bytes.len()..], entry.hash).1)
+            };
+            let mut ahead = (0..).scan(&self.block[self.at..], next).skip(16);
+            while let Some(entry) = self.entry() {
+                visit(entry, ahead.next().unwrap_or_default())?;
+                self.at += entry.bytes.len();
+            }
+            self.advance()?;
+        }
+        Ok(())
+    }
+
     fn read(file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
         match file.read_exact_at(bytes, offset) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!("it is cut off"),

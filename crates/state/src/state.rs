@@ -78,7 +78,9 @@ impl<V: Default + Serialize + DeserializeOwned> State<V> {
         show: impl Fn(&[u8]) -> String,
     ) -> Result<()> {
         for file in files {
-            Reader::open(folder, &file.name, file.range)?.for_each(|Entry { hash, key, value, .. }| {
+            Reader::open(folder, &file.name, file.range)?.scan(|Entry { hash, key, value, .. }, soon| {
+                self.values.prefetch(soon);
+                self.timers[Alarm::EventTime as usize].prefetch(soon);
                 match *key {
                     [0, ref key @ ..] => {
                         let value = value.map(rmp_serde::from_slice).transpose().with_context(|| {

@@ -151,7 +151,10 @@ impl<V: Default> Table<V> {
     /// Starts loading the slot that a later call with this hash will need.
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        prefetch(self.slots.0.as_ptr().wrapping_add(self.pair(stored(hash))));
+        let pair = self.slots.0.as_ptr().wrapping_add(self.pair(stored(hash)));
+        (0..size_of::<Pair<V>>().min(256))
+            .step_by(64)
+            .for_each(|it| prefetch(pair.wrapping_byte_add(it)));
     }
 
     /// The slot that holds a key, or else the empty one where it would go.

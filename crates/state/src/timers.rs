@@ -30,6 +30,12 @@ impl Timers {
         Self { table: Table::new(salt), index: BTreeMap::new() }
     }
 
+    /// As [`Table::prefetch`].
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        self.table.prefetch(hash);
+    }
+
     fn change<T>(
         &mut self,
         hash: u64,

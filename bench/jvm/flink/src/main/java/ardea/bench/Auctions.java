@@ -41,6 +41,8 @@ public final class Auctions {
   private static final String[] CHANNELS = {"Google", "Facebook", "Baidu", "Apple"};
   private static final long[] POWERS = {1, 10, 100, 1000, 10_000, 100_000};
   private static final String POOL = pool();
+  /** By length and start. Ardea's texts are slices of the pool, so these aren't copied either. */
+  private static final String[] TEXTS = texts();
 
   private long random;
 
@@ -118,7 +120,15 @@ public final class Auctions {
 
   private String text(int shortest, int longest) {
     int start = below(512);
-    return POOL.substring(start, start + shortest + below(longest - shortest + 1));
+    return TEXTS[(shortest + below(longest - shortest + 1)) * 512 + start];
+  }
+
+  private static String[] texts() {
+    String[] texts = new String[512 * 512];
+    for (int at = 0; at < texts.length; at++) {
+      texts[at] = POOL.substring(at % 512, at % 512 + at / 512);
+    }
+    return texts;
   }
 
   private long price() {
