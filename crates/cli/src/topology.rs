@@ -89,10 +89,12 @@ pub fn start(
 ) -> anyhow::Result<Started> {
     let check = |job: &str| Problems::check(ardea_pipeline::check_outputs(&description.plan, job));
     let started = ardea_cluster::submit(namespace, description, program, how, &check)?;
-    if started.resumes {
+    if let Some(changes) = &started.resumes {
+        let changes = changes.iter().map(|it| format!("\n  {}", it.replace("would be", "is")));
+        let name = &description.plan.name;
         crate::say(&format!(
-            "{} was interrupted, and resumes where it was; `--fresh` would start it again",
-            description.plan.name
+            "{name} was interrupted, and resumes where it was{}",
+            String::from_iter(changes)
         ));
     }
     Ok(started)

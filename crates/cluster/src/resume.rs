@@ -122,11 +122,17 @@ impl Defined {
         for (key, [old, new]) in
             keys.into_iter().map(|key| (key, [self, new].map(|it| it.settings.get(key))))
         {
-            changes.extend(
-                (old != new).then(|| {
-                    format!("`{key}` of `{name}` was {}, and is {}", shown(old), shown(new))
-                }),
-            );
+            // State that was summed up in another way would give wrong results.
+            let is_shaping = key == "window"
+                || component.builtin.is_some() && ["by", "values"].contains(&&**key);
+            let spoiled = saved.instances.iter_mut().filter(|_| is_shaping && old != new);
+            let loss = match spoiled.flat_map(|it| std::mem::take(&mut it.state)).count() {
+                0 => "",
+                _ => ", so its state would be dropped",
+            };
+            changes.extend((old != new).then(|| {
+                format!("`{key}` of `{name}` was {}, and is {}{loss}", shown(old), shown(new))
+            }));
         }
         let kept = match (self.key == new.key, new.key) {
             (true, Some(0)) => component.parallelism,
@@ -171,14 +177,14 @@ impl Defined {
     }
 }
 
-/// The manifest for a run to begin with, and whether that resumes a job. Nothing is stored.
+/// The manifest for a run to begin with, and if that resumes a job, what has changed. Nothing is stored.
 fn decide(
     store: &Checkpoints,
     mut old: Manifest,
     earlier: Option<&Registration>,
     plan: &LogicalPlan,
     choice: Choice,
-) -> Result<(Manifest, bool)> {
+) -> Result<(Manifest, Option<Vec<String>>)> {
     let fresh =
         Manifest { job: Manifest::job_name(clock()), epoch: old.epoch, ..Manifest::default() };
     let earlier = earlier.filter(|it| it.run == old.plan || old.plan.is_empty());
@@ -188,13 +194,13 @@ fn decide(
         _ => old.checkpoints > 0 && old.is_finished(),
     };
     if choice == Choice::Fresh || is_over {
-        return Ok((fresh, false));
+        return Ok((fresh, None));
     }
     let advice = "put it back to resume the job, or discard the job with `--fresh`";
     let is_whole = earlier.is_none_or(|it| it.status.checkpoints <= old.checkpoints);
     anyhow::ensure!(is_whole, "the newest manifest is missing from `{}`; {advice}", store.place);
     if old.plan.is_empty() {
-        return Ok((fresh, false));
+        return Ok((fresh, None));
     }
     let definition: Definition =
         store.read(PLANS, &old.plan)?.map_err(|it| anyhow::anyhow!("{it:#}; {advice}"))?;
@@ -209,14 +215,14 @@ fn decide(
         }
     }
     if old.components.values().all(|it| it.instances.is_empty()) {
-        return Ok((Manifest { job: old.job, ..fresh }, false));
+        return Ok((Manifest { job: old.job, ..fresh }, None));
     }
     let mut changes = definition.adapt(&mut old, plan, &Definition::of(plan));
-    if changes.is_empty() || choice == Choice::Resume {
-        return Ok((old, true));
-    }
     let more = changes.drain(changes.len().min(SHOWN)..).count();
     changes.extend((more > 0).then(|| format!("and {more} more")));
+    if changes.is_empty() || choice == Choice::Resume {
+        return Ok((old, Some(changes)));
+    }
     let message = format!(
         "it was interrupted, and has changed since:\n  {}\nadd `--resume` to go on from where it was anyway, or \
          `--fresh` to discard its state and start again",
@@ -225,15 +231,15 @@ fn decide(
     Err(Problems::from(Place::named(&plan.name).problem(message)).into())
 }
 
-/// Stores the manifest that a new run begins with, if `check` finds no fault with its job. It says
-/// whether that resumes a job.
+/// Stores the manifest that a new run begins with, if `check` finds no fault with its job. If that
+/// resumes a job, it says what has changed.
 pub(crate) fn begin(
     store: &Checkpoints,
     (run, earlier): (&str, Option<&Registration>),
     plan: &LogicalPlan,
     choice: Choice,
     check: &dyn Fn(&str) -> Result<(), Problems>,
-) -> Result<bool> {
+) -> Result<Option<Vec<String>>> {
     let (number, old) = store.latest()?;
     let is_lost = old.is_err();
     let old = match old {

@@ -38,8 +38,8 @@ pub struct Started {
     pub client: Client,
     /// One in the foreground ends when this is dropped.
     pub leash: Option<File>,
-    /// It goes on with an interrupted job.
-    pub resumes: bool,
+    /// If it goes on with an interrupted job, what has changed since.
+    pub resumes: Option<Vec<String>>,
 }
 
 /// Starts a topology, unless `check` finds fault with the name of its job.

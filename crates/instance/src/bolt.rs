@@ -75,6 +75,11 @@ pub trait Bolt: Sized {
         Ok(())
     }
 
+    /// Called with a state that has expired, as it is forgotten.
+    fn expired(&mut self, _state: Self::State, _context: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// Called when every input has ended, once for each state. A job that is stopped doesn't finish.
     fn finish(&mut self, _state: &mut Self::State, _context: &mut Context<Self>) -> Result<()> {
         Ok(())

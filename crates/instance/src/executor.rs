@@ -109,8 +109,9 @@ impl<B: Bolt> Executor<B> {
             // The watermark may be yet to bring the timer's turn, and that must make no difference.
             let due =
                 self.state.timers[Alarm::Expiry as usize].postpone(hash, key, now + expiry - 1);
-            if due.is_some_and(|due| due < now) {
-                self.state.values.remove(hash, key);
+            if let Some(due) = due.filter(|&due| due < now) {
+                let key = key.to_vec();
+                self.ring(Alarm::Expiry, due, hash, &key)?;
             }
         }
         self.outbox.instance.time = time;
@@ -234,24 +235,35 @@ impl<B: Bolt> Executor<B> {
             let alarm = self.alarms(by_clock).min_by_key(first).expect("a kind of timer");
             let Some(next) = Some(first(&alarm)).filter(|&it| it < before.0) else { return Ok(()) };
             let State { values, timers } = &mut self.state;
-            match timers[alarm as usize].pop(next + 1, &mut key, |it| values.prefetch(it)) {
-                Some((_, hash)) if alarm == Alarm::Expiry => values.remove(hash, &key),
-                Some((time, hash)) => self.ring(alarm, time, hash, &key)?,
-                None => {}
+            if let Some((time, hash)) =
+                timers[alarm as usize].pop(next + 1, &mut key, |it| values.prefetch(it))
+            {
+                self.ring(alarm, time, hash, &key)?;
             }
         }
     }
 
     fn ring(&mut self, alarm: Alarm, time: i64, hash: u64, key: &[u8]) -> Result<()> {
         let Self { bolt: Some(bolt), outbox, mailbox, state, .. } = self else { return Ok(()) };
-        let (timer, time) = match alarm {
-            Alarm::Clock => (Timer::Clock(Timestamp(time)), outbox.instance.watermark),
-            _ => (Timer::EventTime(Timestamp(time)), Timestamp(time).max(outbox.sent_watermark())),
+        let (time, is_timed) = (Timestamp(time), self.shape.timed);
+        outbox.instance.time = match alarm {
+            Alarm::EventTime => time.max(outbox.sent_watermark()),
+            Alarm::Expiry if is_timed => time.max(outbox.sent_watermark()),
+            _ => outbox.instance.watermark,
         };
-        outbox.instance.time = time;
         let mut context =
             Context::new(outbox, mailbox, Roots::NONE).with_key(hash, key, &mut state.timers);
-        bolt.timer(timer, state.values.entry(hash, key), &mut context)?;
+        match alarm {
+            Alarm::EventTime => {
+                bolt.timer(Timer::EventTime(time), state.values.entry(hash, key), &mut context)
+            }
+            Alarm::Clock => {
+                bolt.timer(Timer::Clock(time), state.values.entry(hash, key), &mut context)
+            }
+            Alarm::Expiry => {
+                state.values.remove(hash, key).map_or(Ok(()), |it| bolt.expired(it, &mut context))
+            }
+        }?;
         if context.cleared {
             state.values.remove(hash, key);
         }

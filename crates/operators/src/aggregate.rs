@@ -14,7 +14,7 @@ use crate::total::Total;
 use crate::{Fold, Span};
 
 /// What is calculated of a field. Nulls are passed over.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Function {
     /// How many there are.
     Count,
@@ -79,7 +79,10 @@ impl Fold for Count {
 
 /// The fold that calculates any functions, each of a field. `Count` may have none.
 pub struct Aggregate {
+    /// Sorted, so that saved state doesn't depend on the order in which they were written.
     functions: Vec<(Function, Option<String>)>,
+    /// Where each column of a row is among them.
+    columns: Vec<usize>,
     row: Encoded,
     scratch: Vec<u8>,
 }
@@ -127,8 +130,12 @@ fn changed() -> anyhow::Error {
 
 impl Aggregate {
     /// Of these functions and fields.
-    pub fn new(functions: Vec<(Function, Option<String>)>) -> Self {
-        Self { functions, row: Encoded::default(), scratch: Vec::new() }
+    pub fn new(written: Vec<(Function, Option<String>)>) -> Self {
+        let mut functions = written.clone();
+        functions.sort();
+        let columns =
+            written.iter().map(|it| functions.partition_point(|other| other < it)).collect();
+        Self { functions, columns, row: Encoded::default(), scratch: Vec::new() }
     }
 
     fn begin(&self, parts: &mut Vec<Part>) -> Result<()> {
@@ -158,6 +165,7 @@ impl Fold for Aggregate {
                 (Function::Count | Function::CountDistinct, _)
                 | (_, Item::Nil | Item::Unsigned(_) | Item::Negative(_)) => "",
                 (_, Item::Float(number)) if number.abs() < 1e290 => "",
+                (_, Item::Float(_)) => "a number below 1e290",
                 (Function::Min | Function::Max, Item::Text(_)) => "",
                 (Function::Min | Function::Max, _) => "a number or text",
                 _ => "a number",
@@ -218,10 +226,12 @@ impl Fold for Aggregate {
         }
         self.begin(&mut parts)?;
         let values = |encoder: &mut Encoder<'_>| {
-            for (part, (function, _)) in parts.iter().zip(&self.functions) {
-                match part {
+            for &at in &self.columns {
+                match &parts[at] {
                     Part::Count(count) => encoder.unsigned(*count),
-                    Part::Total(total) => total.encode(*function == Function::Avg, encoder),
+                    Part::Total(total) => {
+                        total.encode(self.functions[at].0 == Function::Avg, encoder)
+                    }
                     Part::Extreme(best) => encoder.raw(best.as_ref().map_or(&[0xc0], |it| it)),
                     Part::Distinct(seen) => encoder.unsigned(seen.len() as u64),
                 }

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
@@ -17,6 +16,7 @@ use ardea_derive::Tuple;
 use ardea_transport::MAX_TUPLE;
 use memchr::{memchr, memchr_iter, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::listing::list;
 use crate::stamp::Stamp;
@@ -70,6 +70,11 @@ impl LineNumbers {
     }
 }
 
+/// The offset of a section's next line, with the number and the hash of some bytes just before it.
+/// Those show whether the file is still the one that was read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Cursor(u64, u8, u32);
+
 /// Some whole lines of a section.
 #[derive(Clone, Copy)]
 pub(crate) struct Block<'a> {
@@ -81,8 +86,10 @@ pub(crate) struct Block<'a> {
 
 impl Block<'_> {
     /// The position after some of its bytes. With none, the offset may lie inside another section's line.
-    pub fn after(self, read: usize) -> Option<u64> {
-        (read > 0).then_some(self.offset + read as u64)
+    pub fn after(self, read: usize) -> Option<Cursor> {
+        let before = &self.bytes[read.saturating_sub(u8::MAX.into())..read];
+        (read > 0)
+            .then(|| Cursor(self.offset + read as u64, before.len() as u8, xxh3_64(before) as u32))
     }
 
     /// Visits each line until the source is interrupted, and moves the position past those.
@@ -90,7 +97,7 @@ impl Block<'_> {
     pub fn each_line<S: Source>(
         self,
         numbers: &mut LineNumbers,
-        position: &mut Option<u64>,
+        position: &mut Option<Cursor>,
         context: &mut SourceContext<S>,
         mut visit: impl FnMut(Range<usize>, &mut SourceContext<S>) -> Result<()>,
     ) -> Result<Next> {
@@ -127,12 +134,14 @@ impl Section {
 
     /// Checks, after a read, that it was of the file that was listed.
     fn check(&self, file: &fs::File) -> Result<()> {
-        let advice =
-            "was replaced, cut short or rewritten during the run; run again when it is still";
-        self.stamp
-            .holds_for(file)?
-            .then_some(())
-            .ok_or_else(|| Fatal::error(format!("`{}` {advice}", self.path().display())))
+        self.stamp.holds_for(file)?.then_some(()).ok_or_else(|| self.changed())
+    }
+
+    fn changed(&self) -> Error {
+        Fatal::error(format!(
+            "`{}` was replaced, cut short or rewritten while the job read it; put it back, or start again with `--fresh`",
+            self.path().display()
+        ))
     }
 }
 
@@ -178,8 +187,8 @@ impl File {
 impl Source for File {
     type Out<'a> = Line<'a>;
     type Partition = Section;
-    /// The offset of the next line, once the first has been found.
-    type Position = Option<u64>;
+    /// There is none until the first line has been read.
+    type Position = Option<Cursor>;
 
     fn partitions(&self) -> Result<Vec<Section>> {
         let sections = |(path, stamp): (PathBuf, Stamp)| {
@@ -209,7 +218,7 @@ impl Source for File {
     fn read(
         &mut self,
         section: &Section,
-        position: &mut Option<u64>,
+        position: &mut Option<Cursor>,
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
         let (block, numbers) = self.read_block(section, position)?;
@@ -236,18 +245,25 @@ impl File {
     pub(crate) fn read_block<'a>(
         &'a mut self,
         section: &'a Section,
-        position: &Option<u64>,
+        position: &Option<Cursor>,
     ) -> Result<(Block<'a>, &'a mut LineNumbers)> {
         let unreadable = || format!("can't read `{}`", section.path().display());
         let mut file = fs::File::open(&section.path).with_context(unreadable)?;
         let end = section.start + section.size;
-        let offset = position.map_or_else(|| first_line(&mut file, section.start, end), Ok)?;
-        let mut before = [b'\n'];
-        if offset >= end && position.is_some() {
-            file.read_at(&mut before, offset.saturating_sub(1)).with_context(unreadable)?;
-        }
+        let offset =
+            position.map_or_else(|| first_line(&mut file, section.start, end), |it| Ok(it.0))?;
         self.block.clear();
-        let mut is_last = offset >= end && before == [b'\n'];
+        if let &Some(Cursor(_, len, hash)) = position {
+            let start = file.seek(SeekFrom::Start(offset - u64::from(len)));
+            start
+                .and_then(|_| (&mut file).take(len.into()).read_to_end(&mut self.block))
+                .with_context(unreadable)?;
+            if xxh3_64(&self.block) as u32 != hash {
+                return Err(section.changed());
+            }
+        }
+        let mut is_last = offset >= end && self.block.last().is_none_or(|&it| it == b'\n');
+        self.block.clear();
         is_last = is_last
             || self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
                 io::ErrorKind::FileTooLarge => Fatal::error(format!(

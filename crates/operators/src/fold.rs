@@ -81,6 +81,10 @@ impl<F: Fold> Bolt for Totals<F> {
         )
     }
 
+    fn expired(&mut self, sum: F::Sum, context: &mut Context<Self>) -> Result<()> {
+        self.changed(&sum, context)
+    }
+
     fn finish(&mut self, sum: &mut F::Sum, context: &mut Context<Self>) -> Result<()> {
         // Without a key, the first instance gets every tuple.
         let is_own = context.encoded_key().is_some() || context.index() == 0;

@@ -13,7 +13,7 @@ use serde::de::{
 use serde::{Deserialize, Serialize};
 
 use crate::File;
-use crate::file::Section;
+use crate::file::{Cursor, Section};
 
 /// What a line is read as.
 pub trait Parse: Clone + Send + Sync + 'static {
@@ -43,7 +43,7 @@ pub fn text_of(line: &[u8]) -> Result<Option<&str>> {
 impl<P: Parse> Source for JsonLines<P> {
     type Out<'a> = P::Out<'a>;
     type Partition = Section;
-    type Position = Option<u64>;
+    type Position = Option<Cursor>;
 
     fn partitions(&self) -> Result<Vec<Section>> {
         self.0.partitions()
@@ -64,7 +64,7 @@ impl<P: Parse> Source for JsonLines<P> {
     fn read(
         &mut self,
         section: &Section,
-        position: &mut Option<u64>,
+        position: &mut Option<Cursor>,
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
         let Self(file, parser) = self;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ardea::encoding::{Decoder, Emit, Encoder, Value};
-use ardea::{Bolt, Context, Fatal, Record};
+use ardea::{BadRecord, Bolt, Context, Record};
 use ardea_transport::key;
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ impl Bolt for Split {
         let start = encoded.as_ptr().addr() - values.as_ptr().addr();
         let (before, after) = (&values[..start], &values[start + encoded.len()..]);
         let text = <Option<&str>>::decode(&mut Decoder::new(encoded)).map_err(|error| {
-            Fatal::error(format!("can't split `{}`: {error}", record.fields()[field]))
+            BadRecord::error(format!("can't split `{}`: {error}", record.fields()[field]))
         })?;
         let (text, piece) =
             (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });

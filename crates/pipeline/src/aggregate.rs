@@ -110,6 +110,8 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         let name = FUNCTIONS.iter().find(|it| it.0 == *function).map_or("", |it| it.1);
         format!("{name}({})", field.as_deref().unwrap_or_default())
     };
-    draft.define("values", Vec::from_iter(functions.iter().map(call)).join(", "));
+    let mut calls = Vec::from_iter(functions.iter().map(call));
+    calls.sort();
+    draft.define("values", calls.join(", "));
     Some(Builtin::Aggregate(functions, window.map_or(Some(None), |it| it.map(Some))?))
 }

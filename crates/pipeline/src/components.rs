@@ -55,6 +55,11 @@ impl Schema {
     pub fn lacks(&self, name: &String, required: bool) -> Option<String> {
         let known = Vec::from_iter(self.fields.iter().chain(&self.seen).filter(|it| *it != REST));
         let hint = suggest(name, &known);
+        if !known.contains(&name)
+            && name.split_once('.').is_some_and(|it| self.seen.iter().any(|seen| seen == it.0))
+        {
+            return Some(format!("has no field `{name}`; a field inside another can't be named"));
+        }
         let is_sure = !self.is_open()
             || !self.seen.is_empty() && (required || hint.starts_with("did you mean"));
         (is_sure && !known.contains(&name)).then(|| format!("has no field `{name}`; {hint}"))

@@ -246,15 +246,16 @@ impl<V: Default> Table<V> {
         }
     }
 
-    /// Forgets a key.
-    pub fn remove(&mut self, hash: u64, key: &[u8]) {
-        self.remove_at(self.find(stored(hash), key));
+    /// Forgets a key, and returns its value.
+    pub fn remove(&mut self, hash: u64, key: &[u8]) -> Option<V> {
+        let value = self.remove_at(self.find(stored(hash), key));
         self.tidy();
+        value
     }
 
     /// Empties a slot, and moves later ones back so that no probe stops short of its key.
-    fn remove_at(&mut self, mut hole: usize) {
-        let Some(removed) = self.slots[hole].take() else { return };
+    fn remove_at(&mut self, mut hole: usize) -> Option<V> {
+        let removed = self.slots[hole].take()?;
         self.len -= 1;
         if removed.hash.get() & UNSAVED == 0 {
             self.removed
@@ -271,6 +272,7 @@ impl<V: Default> Table<V> {
             }
             index = self.next(index);
         }
+        Some(removed.value)
     }
 
     /// Gives back the memory of removed keys, once there is enough of it to pay for the walk.
@@ -312,7 +314,11 @@ impl<V: Default> Table<V> {
                 }
                 None => true,
             };
-            if keep { index = self.next(index) } else { self.remove_at(index) }
+            if keep {
+                index = self.next(index)
+            } else {
+                self.remove_at(index);
+            }
         }
         self.tidy();
         Ok(())
@@ -395,7 +401,7 @@ impl<V: Default> Table<V> {
         slot.hash = stored(hash);
         match value {
             Some(value) => (slot.hash, slot.value) = (NonZeroU64::MIN | hash & !UNSAVED, value),
-            None => self.remove_at(index),
+            None => drop(self.remove_at(index)),
         }
     }
 }

@@ -45,7 +45,7 @@ impl Timers {
         let due = self.table.entry(hash, key);
         let (is_new, result) = (due.times.is_empty(), change(&mut due.times));
         match due.times.last() {
-            None => self.table.remove(hash, key),
+            None => drop(self.table.remove(hash, key)),
             Some(&first) if is_new || first < due.indexed => {
                 due.indexed = first;
                 self.index.entry(first).or_default().push(hash);

@@ -176,3 +176,45 @@ fn a_part_stays_open_across_checkpoints_and_a_kill() {
         assert_eq!((rows.len(), std::fs::read_dir(home.path("out")).unwrap().count()), (3000, 2));
     }
 }
+
+#[test]
+fn resuming_despite_changes_gives_no_wrong_total() {
+    let home = Home::new();
+    let job = |rate, values: &str| {
+        home.write(
+            "job.yaml",
+            format!(
+                "config: {{checkpoint_interval: 10ms}}\ncomponents:
+  rows: {{use: file.read, path: in.jsonl, rate: {rate}}}
+  work: {{use: aggregate, from: rows, values: {{{values}}}}}
+  out: {{use: stdout, from: work}}"
+            ),
+        );
+    };
+    let rows =
+        |from: u64| String::from_iter((from..from + 600).map(|it| format!("{{\"i\":{it}}}\n")));
+    let interrupt = || {
+        home.write("in.jsonl", rows(0));
+        job(10, "low: min(i), high: max(i)");
+        home.ardea("submit job.yaml --fresh").expect(0, &[]);
+        until(|| !states(&home).is_empty());
+        home.ardea("kill job").expect(0, &[]);
+    };
+    interrupt();
+    job(100_000, "high: max(i), low: min(i)");
+    assert_eq!(
+        home.ardea("run job.yaml").expect(0, &["resumes"]).rows(),
+        [json!({"low": 0, "high": 599})]
+    );
+
+    interrupt();
+    let read = home.status("job")["components"]["rows"]["out"].take();
+    job(100_000, "high: min(i), low: min(i)");
+    home.ardea("run job.yaml").expect(2, &["its state would be dropped"]);
+    let ended = home.ardea("run job.yaml --resume").expect(0, &["its state is dropped"]);
+    assert_eq!(ended.rows(), [json!({"low": read, "high": read})]);
+
+    interrupt();
+    home.write("in.jsonl", rows(1000));
+    home.ardea("run job.yaml --resume").expect(1, &["in.jsonl` was replaced", "--fresh"]);
+}

@@ -152,3 +152,25 @@ fn mistakes_in_times_and_windows_are_reported_together() {
     ];
     home.ardea("check job.yaml").expect(2, &said);
 }
+
+#[test]
+fn a_total_comes_out_as_it_expires_and_what_cannot_be_split_is_set_aside() {
+    let home = Home::new();
+    let rows = [("a", 0), ("a", 1), ("b", 100), ("b", 200), ("c", 300)]
+        .map(|(k, ts)| json!({"k": k, "ts": ts}).to_string());
+    home.write("in.jsonl", rows.join("\n") + "\n{\"k\":5,\"ts\":300}");
+    home.write(
+        "job.yaml",
+        "components:
+  rows: {use: file.read, path: in.jsonl, time: {field: ts, format: seconds}}
+  words: {use: split, from: rows, field: k}
+  work: {use: aggregate, from: words, by: k, expire_after: 1m, values: {n: count()}}
+  out: {use: stdout, from: work}",
+    );
+    let mut rows = home.ardea("run job.yaml").expect(0, &["1 record was set aside"]).rows();
+    rows.sort_by_key(|it| it.to_string());
+    assert_eq!(
+        rows,
+        [("a", 2), ("b", 1), ("b", 1), ("c", 1)].map(|(k, n)| json!({"k": k, "n": n}))
+    );
+}

@@ -105,7 +105,7 @@ fn an_input_may_grow_during_a_run_but_not_change() {
         let rows = home.ardea("logs wordcount out -f").stdout;
         assert_eq!(rows.contains(r#"{"word":"b","count":1}"#), is_same);
         assert_eq!(
-            home.ardea("status wordcount").stdout.contains("rewritten during the run"),
+            home.ardea("status wordcount").stdout.contains("rewritten while the job read it"),
             !is_same
         );
     }
