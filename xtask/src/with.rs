@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ardea_services::{S3, ZooKeeper};
+use ardea_services::{Hadoop, S3, ZooKeeper};
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -14,6 +14,10 @@ enum Service {
     Zookeeper,
     /// Sets the AWS_* variables and S3_BUCKET
     S3,
+    /// HDFS and YARN; sets HADOOP_CONF_DIR
+    Yarn,
+    /// The same with Kerberos; also sets KRB5_CONFIG and KRB5CCNAME
+    KerberizedYarn,
 }
 
 #[derive(clap::Args)]
@@ -32,11 +36,16 @@ pub fn run(
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
     let zookeeper = services.contains(&Service::Zookeeper).then(ZooKeeper::start).transpose()?;
     let s3 = services.contains(&Service::S3).then(S3::start).transpose()?;
+    let kerberos = services.contains(&Service::KerberizedYarn);
+    let hadoop = (kerberos || services.contains(&Service::Yarn))
+        .then(|| Hadoop::start(ardea_services::Options { kerberos, high_availability: false }))
+        .transpose()?;
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
         .current_dir(directory)
         .envs(s3.iter().flat_map(S3::variables))
+        .envs(hadoop.iter().flat_map(Hadoop::variables))
         .envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
     let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))

@@ -1,5 +1,9 @@
 //! Real servers on loopback, for tests and for `cargo xtask with`. Each stops when it is dropped.
 
+mod hadoop;
+mod kerberos;
+mod process;
+
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -9,6 +13,9 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
+
+pub use hadoop::{Daemon, Hadoop, Options, Tool};
+pub use kerberos::Kerberos;
 
 /// Debian's ZooKeeper, with sessions that expire after 4 seconds at most.
 pub struct ZooKeeper {

@@ -1,0 +1,61 @@
+//! Hadoop's jars, and the command that runs a class from them.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::Hadoop;
+use crate::process::run;
+
+pub const VERSION: &str = "3.5.0";
+
+/// Has Maven fetch the jars, unless they are in the cache, and gives their folder.
+pub fn jars() -> Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let cache = cache.context("set HOME or XDG_CACHE_HOME")?.join("ardea");
+    let jars = cache.join(format!("hadoop-{VERSION}"));
+    if !jars.exists() {
+        fs::create_dir_all(&cache)?;
+        let project = TempDir::new_in(cache)?;
+        fs::write(project.path().join("pom.xml"), include_str!("pom.xml"))?;
+        let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies";
+        let mut maven = Command::new("mvn");
+        maven.args(["-B", "-q", goal, "-DoutputDirectory=jars", &format!("-Dhadoop={VERSION}")]);
+        run(maven.current_dir(&project))?;
+        // The folder appears whole or not at all, and another test may have got there first.
+        fs::rename(project.path().join("jars"), &jars)
+            .or_else(|error| if jars.exists() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(jars)
+}
+
+/// The installation of the `java` on the path, which containers are told of.
+pub fn home() -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let java = env::split_paths(&path).find_map(|it| it.join("java").canonicalize().ok());
+    java.and_then(|it| Some(it.parent()?.parent()?.to_owned())).context("install Java 17 or later")
+}
+
+impl Hadoop {
+    /// A JVM that starts quickly, for a class under `org.apache.hadoop`.
+    pub(super) fn java(&self, class: &str) -> Command {
+        let mut java = Command::new("java");
+        java.args(["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+        java.args([
+            "--add-opens=java.base/java.lang=ALL-UNNAMED",
+            "-Djava.net.preferIPv4Stack=true",
+        ]);
+        java.arg(format!("-Djava.io.tmpdir={}", self.folder().display()));
+        java.arg(format!("-Djdk.net.hosts.file={}/hosts", self.folder().display()));
+        if let Some(kerberos) = &self.kerberos {
+            java.arg(format!("-Djava.security.krb5.conf={}", kerberos.configuration().display()));
+        }
+        java.arg("-cp").arg(format!("{}:{}/*", self.conf_dir().display(), self.jars.display()));
+        java.arg(format!("org.apache.hadoop.{class}")).envs(self.variables());
+        java
+    }
+}
