@@ -148,9 +148,7 @@ impl Hadoop {
             Tool::RmAdmin => ("yarn.client.cli.RMAdminCLI", None),
             Tool::Fs => ("fs.FsShell", None),
             Tool::DistributedShell => {
-                let jar =
-                    format!("hadoop-yarn-applications-distributedshell-{}.jar", java::VERSION);
-                let option = format!("-jar={}", self.jars.join(jar).display());
+                let option = format!("-jar={}", self.jars.join(java::SHELL_JAR).display());
                 ("yarn.applications.distributedshell.Client", Some(option))
             }
         };

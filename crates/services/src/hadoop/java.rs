@@ -10,7 +10,9 @@ use tempfile::TempDir;
 use super::Hadoop;
 use crate::process::run;
 
-pub const VERSION: &str = "3.5.0";
+const VERSION: &str = "3.5.0";
+/// The distributed shell is older than the rest, since Maven could not resolve that of 3.5.0.
+pub const SHELL_JAR: &str = "hadoop-yarn-applications-distributedshell-3.4.2.jar";
 
 /// Has Maven fetch the jars, unless they are in the cache, and gives their folder.
 pub fn jars() -> Result<PathBuf> {

@@ -38,5 +38,11 @@
       <groupId>org.apache.hadoop</groupId><artifactId>hadoop-hdfs</artifactId>
       <version>${hadoop}</version><type>test-jar</type>
     </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-yarn-applications-distributedshell</artifactId>
+      <version>3.4.2</version>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
   </dependencies>
 </project>
