@@ -182,12 +182,13 @@ impl Hadoop {
 
     /// Makes the other ResourceManager the active one. This one stands by, unless it was killed.
     pub fn fail_over(&mut self) -> Result<()> {
-        ensure!(self.high_availability, "there is only one ResourceManager");
+        let other = Daemon::ResourceManager(1 - self.active);
+        ensure!(self.daemons.contains_key(&other), "no {other:?} runs");
         if self.daemons.contains_key(&Daemon::ResourceManager(self.active)) {
             self.administer(&["-transitionToStandby", &format!("rm{}", self.active)])?;
         }
         self.active = 1 - self.active;
-        self.wait(Daemon::ResourceManager(self.active))
+        self.wait(other)
     }
 
     /// Starts to decommission a node, which has an hour for its applications to end.

@@ -47,6 +47,7 @@ impl Hadoop {
     pub(super) fn java(&self, class: &str) -> Command {
         let mut java = Command::new("java");
         java.args(["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+        java.args(["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]);
         java.args([
             "--add-opens=java.base/java.lang=ALL-UNNAMED",
             "-Djava.net.preferIPv4Stack=true",

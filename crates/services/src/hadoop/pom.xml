@@ -44,5 +44,11 @@
       <version>3.4.2</version>
       <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
     </dependency>
+    <!-- That shell names classes of Jersey 1, which later Hadoop no longer brings. -->
+    <dependency>
+      <groupId>com.sun.jersey</groupId><artifactId>jersey-client</artifactId>
+      <version>1.19.4</version>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency>
   </dependencies>
 </project>

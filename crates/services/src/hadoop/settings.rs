@@ -95,7 +95,7 @@ impl Hadoop {
         let (conf, settings) = (self.conf_dir(), self.settings());
         fs::create_dir(&conf)?;
         let mut rest: Vec<_> =
-            settings.split_whitespace().filter_map(|it| it.split_once('=')).collect();
+            settings.lines().filter_map(|it| it.trim().split_once('=')).collect();
         for (file, prefix) in [
             ("capacity-scheduler.xml", "yarn.scheduler.capacity."),
             ("yarn-site.xml", "yarn."),
@@ -139,16 +139,16 @@ impl Hadoop {
             for setting in
                 ["capacity=50", "user-limit-factor=2", "accessible-node-labels.fast.capacity=50"]
             {
-                all += &format!(" yarn.scheduler.capacity.root.{queue}.{setting}");
+                all += &format!("\nyarn.scheduler.capacity.root.{queue}.{setting}");
             }
         }
         for index in 0..self.resource_managers() {
             let id = if self.high_availability { format!(".rm{index}") } else { String::new() };
-            all += &format!(" yarn.resourcemanager.hostname{id}=localhost");
+            all += &format!("\nyarn.resourcemanager.hostname{id}=localhost");
             let services = ["webapp.", "", "scheduler.", "resource-tracker.", "admin."];
             for (service, offset) in services.into_iter().zip(10 + 5 * index as u16..) {
                 let port = self.ports.get(offset);
-                all += &format!(" yarn.resourcemanager.{service}address{id}=localhost:{port}");
+                all += &format!("\nyarn.resourcemanager.{service}address{id}=localhost:{port}");
             }
         }
         if self.high_availability {
@@ -164,8 +164,8 @@ impl Hadoop {
                 ("yarn.resourcemanager", "principal", "keytab", "yarn/_HOST"),
                 ("yarn.nodemanager", "principal", "keytab", "yarn/localhost"),
             ] {
-                all += &format!(" {prefix}.{principal_key}={principal}@{realm}");
-                all += &format!(" {prefix}.{keytab_key}={}", keytab.display());
+                all += &format!("\n{prefix}.{principal_key}={principal}@{realm}");
+                all += &format!("\n{prefix}.{keytab_key}={}", keytab.display());
             }
         }
         all
