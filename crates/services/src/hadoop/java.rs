@@ -43,6 +43,15 @@ pub fn home() -> Result<PathBuf> {
 }
 
 impl Hadoop {
+    /// What every JVM must be told, including one in a container.
+    pub(super) fn properties(&self) -> Vec<String> {
+        let mut all = vec![format!("-Djdk.net.hosts.file={}/hosts", self.folder().display())];
+        if let Some(kerberos) = &self.kerberos {
+            all.push(format!("-Djava.security.krb5.conf={}", kerberos.configuration().display()));
+        }
+        all
+    }
+
     /// A JVM that starts quickly, for a class under `org.apache.hadoop`.
     pub(super) fn java(&self, class: &str) -> Command {
         let mut java = Command::new("java");
@@ -53,10 +62,7 @@ impl Hadoop {
             "-Djava.net.preferIPv4Stack=true",
         ]);
         java.arg(format!("-Djava.io.tmpdir={}", self.folder().display()));
-        java.arg(format!("-Djdk.net.hosts.file={}/hosts", self.folder().display()));
-        if let Some(kerberos) = &self.kerberos {
-            java.arg(format!("-Djava.security.krb5.conf={}", kerberos.configuration().display()));
-        }
+        java.args(self.properties());
         java.arg("-cp").arg(format!("{}:{}/*", self.conf_dir().display(), self.jars.display()));
         java.arg(format!("org.apache.hadoop.{class}")).envs(self.variables());
         java

@@ -120,6 +120,7 @@ impl Hadoop {
     fn settings(&self) -> String {
         let (folder, jars) = (self.folder().display(), self.jars.display());
         let [files, data, data_ipc, data_web] = [0, 2, 3, 4].map(|it| self.ports.get(it));
+        let properties = self.properties().join(" ");
         let mut all = format!(
             "{COMMON}
             fs.defaultFS=hdfs://localhost:{files}
@@ -129,6 +130,7 @@ impl Hadoop {
             dfs.datanode.address=127.0.0.1:{data}
             dfs.datanode.ipc.address=127.0.0.1:{data_ipc}
             dfs.datanode.http.address=127.0.0.1:{data_web}
+            yarn.nodemanager.admin-env.JAVA_TOOL_OPTIONS={properties}
             yarn.application.classpath={folder}/conf,{jars}/*
             yarn.resourcemanager.fs.state-store.uri=file://{folder}/state
             yarn.resourcemanager.nodes.exclude-path={folder}/excluded
