@@ -64,7 +64,8 @@ fn runs_a_job_with_kerberos_after_failovers() {
     hadoop.fail_over().unwrap();
     hadoop.kill(Daemon::ResourceManager(1)).unwrap();
     hadoop.fail_over().unwrap();
-    check_job(&hadoop, &[]);
+    shell(&hadoop, &["-shell_command", "true"]);
+    tool(&hadoop, Tool::Fs, &["-ls"]);
     let kerberos = hadoop.kerberos().unwrap();
     kerberos.log_in(&kerberos.cache(), Duration::from_secs(2)).unwrap();
     eventually(|| hadoop.tool(Tool::Fs).arg("-ls").output().ok().filter(|it| !it.status.success()));

@@ -32,7 +32,6 @@ const COMMON: &str = "
     yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=40
     yarn.resourcemanager.nm-tokens.master-key-rolling-interval-secs=19
     yarn.resourcemanager.container-tokens.master-key-rolling-interval-secs=19
-    yarn.log-aggregation-enable=true
     yarn.node-labels.enabled=true
     yarn.scheduler.capacity.maximum-am-resource-percent=1
     yarn.scheduler.capacity.root.queues=default,second
@@ -153,6 +152,9 @@ impl Hadoop {
                 all += &format!("\nyarn.resourcemanager.{service}address{id}=localhost:{port}");
             }
         }
+        // With Kerberos, a NodeManager dies on reading a container's log unless it has Hadoop's
+        // native library, which is in none of the jars.
+        all += &format!("\nyarn.log-aggregation-enable={}", self.kerberos.is_none());
         if self.high_availability {
             all += HIGH_AVAILABILITY;
         }
