@@ -1,0 +1,198 @@
+//! HDFS as a volume. After [`mount`], paths such as `hdfs:///data` and `hdfs://nameservice/data` work
+//! wherever Ardea takes a file.
+
+mod reader;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use ardea_volume::{Content, Info, Kind, Volume, found};
+use ardea_yarn::{Config, runtime};
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, HdfsError, WriteOptions};
+
+/// The schemes that it serves.
+pub const SCHEMES: [&str; 2] = ["hdfs", "viewfs"];
+const CHUNK: u64 = 1 << 20;
+/// How long a write waits for the file of a writer that has died.
+const RECOVERY: Duration = Duration::from_secs(60);
+
+/// Mounts the cluster that `HADOOP_CONF_DIR` describes, which is read when it is first needed.
+pub fn mount() {
+    Hdfs::default().mount();
+}
+
+/// The file systems of one cluster.
+#[derive(Default)]
+pub struct Hdfs {
+    config: OnceLock<Config>,
+    /// By URL.
+    clients: Mutex<BTreeMap<String, Client>>,
+}
+
+/// Waits for a call, and gives its error the kind that a local file's would have.
+fn wait<T>(call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> {
+    runtime().block_on(call).map_err(|error| {
+        let (kind, message) = match error {
+            // That of a connection says nothing about the file.
+            HdfsError::IOError(error) => (ErrorKind::Other, format!("HDFS is away: {error}")),
+            HdfsError::FileNotFound(_) => (ErrorKind::NotFound, "there is no such file".to_owned()),
+            HdfsError::AlreadyExists(_) => (ErrorKind::AlreadyExists, error.to_string()),
+            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+                let kind = match class.rsplit('.').next().unwrap_or_default() {
+                    "FileNotFoundException" => ErrorKind::NotFound,
+                    "FileAlreadyExistsException" => ErrorKind::AlreadyExists,
+                    "AlreadyBeingCreatedException" | "RecoveryInProgressException" => ErrorKind::ResourceBusy,
+                    _ => ErrorKind::Other,
+                };
+                (kind, message)
+            }
+            HdfsError::GSSAPIError(.., cause) => (ErrorKind::Other, ardea_yarn::no_login(&cause)),
+            error => (ErrorKind::Other, error.to_string()),
+        };
+        io::Error::new(kind, message.lines().next().unwrap_or_default())
+    })
+}
+
+fn fill(mut writer: FileWriter, content: &mut dyn Read) -> io::Result<()> {
+    while let mut chunk = Vec::new()
+        && content.take(CHUNK).read_to_end(&mut chunk)? > 0
+    {
+        wait(writer.write_bytes(chunk.into()))?;
+    }
+    wait(writer.close())
+}
+
+impl Hdfs {
+    /// Of the cluster with these settings.
+    pub fn new(config: Config) -> Self {
+        Self { config: config.into(), ..Self::default() }
+    }
+
+    /// Has it serve this process's URLs.
+    pub fn mount(self) -> Arc<Self> {
+        let this = Arc::new(self);
+        SCHEMES.into_iter().for_each(|scheme| ardea_volume::mount(scheme, this.clone()));
+        this
+    }
+
+    /// The URLs of the file systems that it has used.
+    pub fn used(&self) -> Vec<String> {
+        self.clients.lock().expect("no panic under the lock").keys().cloned().collect()
+    }
+
+    /// A URL's file system, as a URL and as a client, and its path there.
+    pub fn locate(&self, url: &Path) -> io::Result<(String, Client, String)> {
+        let failure = |it: anyhow::Error| io::Error::other(format!("{it:#}"));
+        let config = match self.config.get() {
+            Some(config) => config,
+            None => Config::from_environment().map(|it| self.config.get_or_init(|| it)).map_err(failure)?,
+        };
+        let url = url.to_string_lossy();
+        let (scheme, rest) = url.split_once("://").unwrap_or(("hdfs", &url));
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let system = match authority {
+            "" => config.get("fs.defaultFS").unwrap_or_default().trim_end_matches('/').to_owned(),
+            _ => format!("{scheme}://{authority}"),
+        };
+        let mut clients = self.clients.lock().expect("no panic under the lock");
+        if !clients.contains_key(&system) {
+            clients.insert(system.clone(), config.hdfs(&system).map_err(failure)?);
+        }
+        let parts = Vec::from_iter(path.split('/').filter(|it| !it.is_empty() && *it != "."));
+        Ok((system.clone(), clients[&system].clone(), format!("/{}", parts.join("/"))))
+    }
+
+    /// Takes the file's lease, from a writer that has died if need be. No length can be trusted before.
+    fn append(&self, url: &Path, may_create: bool) -> io::Result<FileWriter> {
+        let ((_, client, path), started) = (self.locate(url)?, Instant::now());
+        loop {
+            let opened = match wait(client.append(&path)) {
+                Err(error) if error.kind() == ErrorKind::NotFound && may_create => {
+                    wait(client.create(&path, WriteOptions::default()))
+                }
+                opened => opened,
+            };
+            match opened.as_ref().map_err(io::Error::kind) {
+                Err(ErrorKind::ResourceBusy | ErrorKind::AlreadyExists) if started.elapsed() < RECOVERY => {}
+                _ => return opened,
+            }
+            // Each call starts the recovery again, so one must be given time to end.
+            if !wait(client.recover_lease(&path))? {
+                std::thread::sleep(Duration::from_secs(1) + started.elapsed());
+            }
+        }
+    }
+}
+
+impl Volume for Hdfs {
+    fn info(&self, url: &Path) -> io::Result<Info> {
+        let (_, client, path) = self.locate(url)?;
+        let it = wait(client.get_file_info(&path))?;
+        let modified = Duration::from_millis(it.modification_time);
+        Ok(Info {
+            kind: if it.isdir { Kind::Folder } else { Kind::File },
+            len: it.length as u64,
+            inode: 0,
+            modified: (modified.as_secs() as i64, modified.subsec_nanos().into()),
+        })
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let (_, client, path) = self.locate(folder)?;
+        let entries = found(wait(client.list_status(&path, false)))?.unwrap_or_default();
+        Ok(entries.iter().filter_map(|it| Some(Path::new(&it.path).file_name()?.into())).collect())
+    }
+
+    fn glob(&self, _: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+        let (system, client, path) = self.locate(pattern.as_ref())?;
+        let matches = found(wait(client.glob_status(&path)))?.unwrap_or_default();
+        let is_hidden = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with(['.', '_']));
+        let shown = matches.into_iter().filter(|it| is_hidden(&path) || !is_hidden(&it.path));
+        Ok(shown.map(|it| format!("{system}{}", it.path).into()).collect())
+    }
+
+    fn open(&self, url: &Path) -> io::Result<Box<dyn Content>> {
+        let ((_, client, path), info) = (self.locate(url)?, self.info(url)?);
+        Ok(Box::new(reader::Reader::new(wait(client.read(&path))?, info)))
+    }
+
+    fn make_folder(&self, folder: &Path, is_private: bool) -> io::Result<()> {
+        let (_, client, path) = self.locate(folder)?;
+        wait(client.mkdirs(&path, if is_private { 0o700 } else { 0o777 }, true))
+    }
+
+    fn create(&self, url: &Path, content: &mut dyn Read) -> io::Result<bool> {
+        let draft = url.with_file_name(format!(".{:016x}", fastrand::u64(..)));
+        let (_, client, path) = self.locate(&draft)?;
+        let options = WriteOptions::default().create_parent(false).permission(0o600);
+        let made = fill(wait(client.create(&path, options))?, content).and_then(|()| self.rename(&draft, url));
+        if !matches!(made, Ok(true)) {
+            let _ = self.remove(&draft);
+        }
+        made
+    }
+
+    fn write_at(&self, url: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let writer = self.append(url, offset == 0)?;
+        let written = self.info(url)?.len.checked_sub(offset);
+        fill(writer, &mut written.and_then(|it| bytes.get(it as usize..)).unwrap_or_default())?;
+        written.map(drop).ok_or_else(|| ErrorKind::UnexpectedEof.into())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<bool> {
+        let ((_, client, from), (.., to)) = (self.locate(from)?, self.locate(to)?);
+        match wait(client.rename(&from, &to, false)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            renamed => renamed.map(|()| true),
+        }
+    }
+
+    fn remove(&self, url: &Path) -> io::Result<()> {
+        let (_, client, path) = self.locate(url)?;
+        wait(client.delete(&path, true)).map(drop)
+    }
+}
