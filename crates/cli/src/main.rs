@@ -115,6 +115,9 @@ enum Command {
         /// Print the plan, and start nothing
         #[arg(long)]
         dry_run: bool,
+        /// The queue, on YARN
+        #[arg(long)]
+        queue: Option<String>,
         /// Start with the spouts paused
         #[arg(long)]
         deactivated: bool,
@@ -193,10 +196,17 @@ enum Role {
         host: IpAddr,
         master: String,
     },
+    YarnMaster,
+    YarnContainer {
+        container: usize,
+        generation: u32,
+        master: String,
+    },
     Instance,
 }
 
 fn main() -> ExitCode {
+    ardea_hdfs::mount();
     let is_role =
         std::env::args_os().nth(1).is_some_and(|it| Role::has_subcommand(&it.to_string_lossy()));
     let outcome = if is_role {
@@ -226,8 +236,10 @@ fn execute(command: Command) -> Result<ExitCode> {
         | Command::Submit { topology, dry_run: true, json, .. } => {
             return check::check(&topology, json);
         }
-        Command::Submit { topology, target, start, deactivated, json, .. } => {
-            manage::submit(&topology, &target.namespace()?, start.choice(), deactivated, json)
+        Command::Submit { topology, target, start, queue, deactivated, json, .. } => {
+            let mut namespace = target.namespace()?;
+            queue.map(|it| namespace.choose_queue(it)).transpose().map_err(Problems::from)?;
+            manage::submit(&topology, &namespace, start.choice(), deactivated, json)
         }
         Command::List { target, json } => manage::list(&target.namespace()?, json),
         Command::Status(topology) => manage::status(&topology),
@@ -263,6 +275,10 @@ fn play(role: Role) -> Result<()> {
                 host,
                 master,
             )
+        }
+        Role::YarnMaster => ardea_cluster::yarn::master(),
+        Role::YarnContainer { container, generation, master } => {
+            ardea_cluster::yarn::container(Identity { container, generation }, master)
         }
         Role::Instance => {
             let host: Host = Arc::new(ardea_pipeline::run);

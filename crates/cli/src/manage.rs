@@ -43,6 +43,8 @@ pub fn submit(
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
     let mut client =
         crate::topology::start(namespace, &description, program, (manner, choice))?.client;
+    client.application().inspect(|id| say(&format!("submitted as {id}")));
+    client.on_wait = Some(say);
     let snapshot = client.watch(None, PATIENCE, |status| {
         notices.fresh(status).for_each(|it| say(&it));
         status.state != State::Starting && status.outcome.is_none()
@@ -75,7 +77,7 @@ pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
 pub fn status(topology: &Named) -> Result<()> {
     let snapshot = topology.client()?.status()?;
     if snapshot.master.is_none() && !snapshot.status.has_ended() {
-        say("the master doesn't answer, so this is the status that it last stored");
+        say(snapshot.waiting.as_deref().unwrap_or("the master doesn't answer, so this is the status that it last stored"));
     }
     if topology.json {
         conclude(&topology.name, &snapshot, true)
@@ -118,7 +120,7 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
             let status = Status { state: State::Stopped, ..Status::default() };
             conclude(
                 &topology.name,
-                &killed.unwrap_or(Snapshot { master: None, status }),
+                &killed.unwrap_or(status.into()),
                 topology.json,
             )
         }

@@ -38,7 +38,7 @@ pub fn error(status: &Status) -> Option<&String> {
     if let Some(Outcome::Failed(cause)) = &status.outcome { Some(cause) } else { None }
 }
 
-pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
+pub fn to_json(name: &str, Snapshot { master, status, waiting, application }: &Snapshot) -> Value {
     let components = status.components.iter().map(|(name, it)| {
         let counts = json!({"in": it.received, "out": it.emitted, "acked": it.acked, "failed": it.failed, "late": it.late, "bad": it.bad, "metrics": it.metrics});
         (name.clone(), counts)
@@ -48,6 +48,8 @@ pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
         "state": status.state,
         "error": error(status),
         "master": {"pid": master},
+        "application": application,
+        "waiting": waiting,
         "dashboard": null,
         "containers": status.containers,
         "instances": status.instances,
@@ -58,7 +60,7 @@ pub fn to_json(name: &str, Snapshot { master, status }: &Snapshot) -> Value {
     })
 }
 
-pub fn describe(name: &str, Snapshot { master, status }: &Snapshot) -> String {
+pub fn describe(name: &str, Snapshot { master, status, application, .. }: &Snapshot) -> String {
     let shown = |it: Option<u32>| it.map_or("-".to_owned(), |it| it.to_string());
     let mut instances = status.instances.iter().peekable();
     let mut processes =
@@ -79,7 +81,8 @@ pub fn describe(name: &str, Snapshot { master, status }: &Snapshot) -> String {
             ]);
         }
     }
-    let head = format!("{name}: {}", state(status));
+    let application = application.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+    let head = format!("{name}: {}{application}", state(status));
     let parts = [
         head,
         counts(status),

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use ardea_cluster::{Choice, Logs, Manner, Namespace, Started};
 use ardea_linux::process;
 use ardea_master::{Outcome, Status};
+use ardea_plan::{Place, Problems};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -26,6 +27,10 @@ pub fn run(
     choice: Choice,
     verbose: bool,
 ) -> Result<ExitCode> {
+    if !namespace.is_local() {
+        let mistake = "`run` is for this machine; use `ardea submit`, and then `ardea logs -f`";
+        return Err(Problems::from(Place::named(namespace.to_string()).problem(mistake)).into());
+    }
     let ((description, program), started) = (topology.load()?, Instant::now());
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
@@ -59,7 +64,7 @@ pub fn run(
         let (_running, ended) = mpsc::channel();
         scope.spawn(|| relay(logs, &progress, ended));
         let ended = client.watch(None, Duration::MAX, &mut show);
-        client.tidy();
+        let _ = client.tidy();
         process::kill_descendants();
         ended
     });

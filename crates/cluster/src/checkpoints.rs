@@ -1,36 +1,27 @@
-//! A topology's part of the checkpoint store, which is a folder or a bucket.
+//! A topology's part of the checkpoint store, which is a folder, on any volume, or a bucket.
 //!
 //! `manifests/` has the numbered manifests, of which only the highest counts. Creating the next
 //! number, if it is absent, is the commit, and is also how a new master fences the old. `plans/` has
 //! what the job was started as, and `files/` the state, the dead letters and the pending output.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ardea_master::Manifest;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, path};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Namespace, connection};
+use crate::Namespace;
+use crate::objects::{self, Objects};
 
 /// The version of manifests and plans.
 const FORMAT: u32 = 1;
 const MANIFESTS: &str = "manifests";
 pub const PLANS: &str = "plans";
 const FILES: &str = "files";
-/// Files go to and from a bucket in parts of this size.
-const PART: usize = 8 << 20;
 
 /// A manifest or a plan, as it is stored.
 #[derive(Serialize, Deserialize)]
@@ -67,8 +58,7 @@ pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// The store of one topology.
 pub struct Checkpoints {
-    pub(crate) objects: Arc<dyn ObjectStore>,
-    runtime: tokio::runtime::Runtime,
+    objects: Box<dyn Objects>,
     /// Its path or its URL.
     pub(crate) place: String,
     /// The store's own folder of files, which instances then use directly.
@@ -77,67 +67,29 @@ pub struct Checkpoints {
     pub(crate) cache: PathBuf,
 }
 
-fn absent_as_none<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    result
-        .map(Some)
-        .or_else(|error| if let Error::NotFound { .. } = error { Ok(None) } else { Err(error) })
-}
-
-fn object(folder: &str, name: &str) -> Result<path::Path, Error> {
-    Ok(path::Path::parse(format!("{folder}/{name}"))?)
-}
-
 impl Checkpoints {
-    /// Opens it, and makes its folder if that is what it is.
+    /// Opens it, and makes its folder if that is on this machine.
     pub fn open(namespace: &Namespace, name: &str) -> Result<Self> {
-        let (root, mut direct) = (&namespace.cluster.checkpoints, None);
-        let place =
-            format!("{}/{}/{name}", root.to_string_lossy().trim_end_matches('/'), namespace.key);
-        let open = || -> Result<Arc<dyn ObjectStore>> {
-            let Some((bucket, prefix)) =
-                place.strip_prefix("s3://").and_then(|it| it.split_once('/'))
-            else {
-                let folder = root.join(&namespace.key).join(name);
-                DirBuilder::new()
-                    .recursive(true)
-                    .mode(0o700)
-                    .create(direct.insert(folder.join(FILES)))?;
-                return Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)));
-            };
-            // Whoever calls tries again, and says meanwhile what is wrong.
-            let retry = RetryConfig {
-                max_retries: 2,
-                retry_timeout: Duration::from_secs(5),
-                ..RetryConfig::default()
-            };
-            let mut builder =
-                AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-            for (key, value) in &namespace.cluster.s3 {
-                builder = builder.with_config(key.parse::<AmazonS3ConfigKey>()?, value);
-            }
-            Ok(Arc::new(PrefixStore::new(builder.build()?, path::Path::parse(prefix)?)))
+        let root = namespace.cluster.checkpoints.join(&namespace.key).join(name);
+        let (place, direct) = (root.display().to_string(), ardea_volume::scheme(&root).is_none().then(|| root.join(FILES)));
+        let open = || {
+            direct.iter().try_for_each(|it| ardea_volume::of(it)?.make_folder(it, true))?;
+            objects::open(&root, &namespace.cluster.s3)
         };
-        let objects =
-            { open }().with_context(|| format!("can't use the checkpoint store `{place}`"))?;
-        Ok(Self { objects, runtime: connection::runtime()?, place, direct, cache: PathBuf::new() })
+        let objects = open().with_context(|| format!("can't use the checkpoint store `{place}`"))?;
+        Ok(Self { objects, place, direct, cache: PathBuf::new() })
     }
 
-    fn call<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.runtime
-            .block_on(work)
-            .with_context(|| format!("can't use the checkpoint store `{}`", self.place))
+    fn call<T>(&self, work: impl FnOnce(&dyn Objects) -> Result<T>) -> Result<T> {
+        work(&*self.objects).with_context(|| format!("can't use the checkpoint store `{}`", self.place))
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let found =
-            self.call(async { Ok(self.objects.list_with_delimiter(Some(&folder.into())).await?) })?;
-        Ok(found.objects.iter().filter_map(|it| Some(it.location.filename()?.to_owned())).collect())
+        self.call(|it| it.list(folder))
     }
 
     fn get(&self, folder: &str, name: &str) -> Result<Option<Vec<u8>>> {
-        let get =
-            async { Ok(self.objects.get(&object(folder, name)?).await?.bytes().await?.to_vec()) };
-        self.call(async { Ok(absent_as_none(get.await)?) })
+        self.call(|it| it.get(&format!("{folder}/{name}")))
     }
 
     /// Reads a manifest or a plan. The inner error is in what is stored, and not in the store.
@@ -149,25 +101,17 @@ impl Checkpoints {
     /// Writes an object unless there is one, and says whether it has these bytes now. So a write
     /// whose outcome is unknown is settled by making it again.
     pub(crate) fn create(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<bool> {
-        let put = async {
-            match self
-                .objects
-                .put_opts(&object(folder, name)?, bytes.to_vec().into(), PutMode::Create.into())
-                .await
-            {
-                Err(Error::AlreadyExists { .. }) => Ok(false),
-                put => Ok(put.map(|_| true)?),
-            }
-        };
-        Ok(self.call(put)? || self.get(folder, name)?.is_some_and(|it| it == bytes))
+        let is_made = self.call(|it| it.create(&format!("{folder}/{name}"), bytes))?;
+        Ok(is_made || self.get(folder, name)?.is_some_and(|it| it == bytes))
     }
 
+    /// A draft, named `.NAME.RANDOM`, goes when `NAME` would.
     fn delete(&self, folder: &str, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
-        self.list(folder)?.iter().filter(|it| is_doomed(it)).try_for_each(|name| {
-            self.call(async {
-                Ok(absent_as_none(self.objects.delete(&object(folder, name)?).await).map(drop)?)
-            })
-        })
+        let is_doomed = |name: &str| {
+            is_doomed(name.strip_prefix('.').and_then(|it| it.rsplit_once('.')).map_or(name, |it| it.0))
+        };
+        let mut doomed = self.list(folder)?.into_iter().filter(|it| is_doomed(it));
+        doomed.try_for_each(|name| self.call(|it| it.delete(&format!("{folder}/{name}"))))
     }
 
     fn highest(&self) -> Result<u64> {
@@ -214,7 +158,8 @@ impl Checkpoints {
     /// Deletes its folder too.
     pub(crate) fn remove(self) -> Result<()> {
         self.purge()?;
-        Ok(self.direct.iter().filter_map(|it| it.parent()).try_for_each(fs::remove_dir_all)?)
+        let root = Path::new(&self.place);
+        Ok(ardea_volume::of(root).map_or(Ok(()), |it| it.remove(root))?)
     }
 
     /// A folder with some files of the newest manifest, which no running job can delete from.
@@ -262,41 +207,19 @@ impl ardea_runtime::Store for Checkpoints {
     fn upload(&self, folder: &Path, names: &[&str]) -> Result<()> {
         if self.direct.is_some() {
             let mut paths = names.iter().map(|it| folder.join(it)).chain([folder.to_owned()]);
-            return self.call(async { Ok(paths.try_for_each(|it| File::open(it)?.sync_all())?) });
+            return self.call(|_| Ok(paths.try_for_each(|it| File::open(it)?.sync_all())?));
         }
-        let upload = async |name: &str| {
-            let (file, path) = (File::open(folder.join(name))?, object(FILES, name)?);
-            let mut writer =
-                object_store::buffered::BufWriter::with_capacity(self.objects.clone(), path, PART)
-                    .with_max_concurrency(2);
-            while let mut part = Vec::new()
-                && (&file).take(PART as u64).read_to_end(&mut part)? > 0
-            {
-                writer.put(part.into()).await?;
-            }
-            Ok(tokio::io::AsyncWriteExt::shutdown(&mut writer).await?)
-        };
-        names.iter().try_for_each(|name| self.call(upload(name)))
+        let upload = |name| self.call(|it| it.upload(&format!("{FILES}/{name}"), File::open(folder.join(name))?));
+        names.iter().try_for_each(upload)
     }
 
     fn download(&self, folder: &Path, name: &str) -> Result<bool> {
         if self.direct.is_some() || folder.join(name).exists() {
             return Ok(folder.join(name).exists());
         }
-        self.call(async {
-            let (path, mut file) = (object(FILES, name)?, tempfile::NamedTempFile::new_in(folder)?);
-            let Some(meta) = absent_as_none(self.objects.head(&path).await)? else {
-                return Ok(false);
-            };
-            for start in (0..meta.size).step_by(PART) {
-                file.write_all(
-                    &self
-                        .objects
-                        .get_range(&path, start..meta.size.min(start + PART as u64))
-                        .await?,
-                )?;
-            }
-            Ok(file.persist(folder.join(name)).map(|_| true)?)
+        self.call(|it| {
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            Ok(it.download(&format!("{FILES}/{name}"), file.as_file_mut())? && file.persist(folder.join(name)).map(|_| true)?)
         })
     }
 

@@ -1,6 +1,5 @@
 //! Watches and commands a topology, through whichever master it has.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -11,12 +10,15 @@ use ardea_runtime::link;
 
 use crate::connection::{self, Tls, receive, send, within};
 use crate::master::Call;
-use crate::package::{LOGS, PACKAGE, Package};
+use crate::package::{LOGS, PACKAGE, Package, discard};
+use crate::platform::{Life, Platform};
 use crate::registry::{Registration, Registry};
-use crate::{Logs, Namespace, local};
+use crate::{Logs, Namespace};
 
 /// How often the command that submits a run starts a master that has left no container to do so.
 const REVIVALS: u32 = 2;
+/// A wait for the scheduler needs no explaining until it is this long.
+const QUIET: Duration = Duration::from_millis(2500);
 
 /// A topology's status, and who gave it.
 pub struct Snapshot {
@@ -24,6 +26,16 @@ pub struct Snapshot {
     pub master: Option<u32>,
     /// The status.
     pub status: Status,
+    /// Why the scheduler is yet to start a master.
+    pub waiting: Option<String>,
+    /// As [`Client::application`].
+    pub application: Option<String>,
+}
+
+impl From<Status> for Snapshot {
+    fn from(status: Status) -> Self {
+        Self { master: None, status, waiting: None, application: None }
+    }
 }
 
 /// One run of a topology.
@@ -32,7 +44,12 @@ pub struct Client {
     name: String,
     run: String,
     registry: Registry,
+    platform: Box<dyn Platform>,
     revivals: u32,
+    /// Why the scheduler was last yet to start a master.
+    waiting: Option<String>,
+    /// Hears each such reason. A client that has this waits for as long as there is one.
+    pub on_wait: Option<fn(&str)>,
 }
 
 fn mistake(namespace: &Namespace, message: String) -> anyhow::Error {
@@ -43,8 +60,14 @@ impl Client {
     pub(crate) fn of_run(
         Package { namespace, name, run, .. }: Package,
         registry: Registry,
+        platform: Box<dyn Platform>,
     ) -> Self {
-        Self { namespace, name, run, registry, revivals: REVIVALS }
+        Self { namespace, name, run, registry, platform, revivals: REVIVALS, waiting: None, on_wait: None }
+    }
+
+    /// The id of its application, if YARN runs it.
+    pub fn application(&self) -> Option<String> {
+        (!self.namespace.is_local()).then(|| self.run.clone())
     }
 
     /// Finds the last run of a topology.
@@ -56,7 +79,8 @@ impl Client {
                 format!("there is no topology `{name}`; {}", suggest(name, namespace.names()?)),
             ));
         };
-        Ok(Self { namespace: namespace.clone(), name: name.to_owned(), run, registry, revivals: 0 })
+        let (platform, namespace, name) = (namespace.platform()?, namespace.clone(), name.to_owned());
+        Ok(Self { namespace, name, run, registry, platform, revivals: 0, waiting: None, on_wait: None })
     }
 
     fn registry(namespace: &Namespace, name: &str) -> Result<Registry> {
@@ -68,10 +92,9 @@ impl Client {
     /// still runs.
     pub fn purge(namespace: &Namespace, name: &str) -> Result<()> {
         Self::registry(namespace, name)?.delete()?;
-        for run in fs::read_dir(namespace.runs(name)).into_iter().flatten().flatten() {
-            local::kill(&run.file_name().to_string_lossy(), |_| true);
-        }
-        let _ = fs::remove_dir_all(namespace.runs(name));
+        let (runs, mut platform) = (namespace.runs(name), namespace.platform()?);
+        ardea_volume::of(&runs)?.list(&runs)?.iter().try_for_each(|it| platform.end(&it.to_string_lossy()))?;
+        discard(&runs);
         crate::Checkpoints::open(namespace, name)?.remove()
     }
 
@@ -87,7 +110,7 @@ impl Client {
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
         self.watch(None, Duration::from_secs(3), |_| true)
-            .or_else(|_| Ok(Snapshot { master: None, status: self.read()?.status }))
+            .or_else(|_| Ok(Snapshot { waiting: self.waiting.take(), application: self.application(), ..self.read()?.status.into() }))
     }
 
     /// Ends it, by force if no master answers.
@@ -96,16 +119,15 @@ impl Client {
             Ok(_) => Ok(()),
             Err(_) => self.end(&Outcome::Stopped),
         }
-        .inspect(|()| self.tidy())
+        .and_then(|()| self.tidy())
     }
 
     /// Kills whatever is left of it, and deletes its package.
-    pub fn tidy(&self) {
-        local::kill(&self.run, |_| true);
-        let _ = fs::remove_dir_all(self.folder().join(PACKAGE));
+    pub fn tidy(&mut self) -> Result<()> {
+        self.platform.end(&self.run).map(|()| discard(&self.folder().join(PACKAGE)))
     }
 
-    fn end(&mut self, outcome: &Outcome) -> Result<()> {
+    pub(crate) fn end(&mut self, outcome: &Outcome) -> Result<()> {
         let end = |it: &mut Registration| {
             it.end(outcome.clone());
             true
@@ -133,7 +155,7 @@ impl Client {
             let attempt =
                 self.read().and_then(|Registration { status, master, protocol, .. }| {
                     if status.has_ended() {
-                        return Ok(Snapshot { master: None, status });
+                        return Ok(status.into());
                     }
                     link::check(&protocol)
                         .map_err(|it| mistake(&self.namespace, it.to_string()))?;
@@ -154,49 +176,42 @@ impl Client {
                             if status.has_ended() || until(&status) {
                                 return Ok(Snapshot {
                                     master: Some(master.pid).filter(|_| !status.has_ended()),
-                                    status,
+                                    ..status.into()
                                 });
                             }
                         }
                     })
                 });
             match attempt {
-                Err(error) if !error.is::<Problems>() && heard_at.elapsed() > patience => {
+                Err(error) if !error.is::<Problems>() && heard_at.elapsed() > patience && !self.is_patient() => {
                     bail!("can't reach the master of `{}`: {error:#}", self.name)
                 }
                 Err(error) if !error.is::<Problems>() => self.see_to_master(heard_at.elapsed()),
-                settled => return settled,
+                settled => return settled.map(|it| Snapshot { application: self.application(), ..it }),
             }
         }
     }
 
-    /// Waits a little for a master, or ends a run that has no process left to start one.
+    fn is_patient(&self) -> bool {
+        self.on_wait.is_some() && self.waiting.is_some()
+    }
+
+    /// Waits a little for a master, or ends a run that has nothing left to start one.
     fn see_to_master(&mut self, waited: Duration) {
-        std::thread::sleep(
-            (waited / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)),
-        );
-        // A submit holds this lock until its master has started.
-        let turn = fs::File::open(self.namespace.runs(&self.name));
-        if waited < Duration::from_millis(200)
-            || turn.as_ref().is_ok_and(|it| it.try_lock().is_err())
-        {
+        std::thread::sleep((waited / 16).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+        if waited < Duration::from_millis(200) || self.platform.is_taken(&self.namespace.runs(&self.name)) {
             return;
         }
-        let is_alive = local::is_alive(&self.run);
-        let revived = self.revivals > 0
-            && Package::read(&self.folder()).is_ok_and(|it| local::revive(&it).is_ok());
-        self.revivals -= u32::from(revived && !is_alive);
-        if is_alive || revived {
-            return;
-        }
-        let log =
-            fs::read_to_string(self.folder().join(LOGS).join("master.log")).unwrap_or_default();
-        let cause = format!(
-            "its master and containers are all gone. The master last said: {}",
-            log.lines().last().unwrap_or("nothing")
-        );
-        if self.end(&Outcome::Failed(cause)).is_ok() {
-            self.tidy();
+        let life = self.platform.probe(&self.run, &self.folder());
+        let revived = self.revivals > 0 && self.platform.revive(&self.folder());
+        match life {
+            Ok(Life::Gone(_)) if revived => self.revivals -= 1,
+            Ok(Life::Gone(outcome)) => drop(self.end(&outcome).and_then(|()| self.tidy())),
+            Ok(Life::Waiting(why)) if waited > QUIET && self.waiting.as_ref() != Some(&why) => {
+                self.on_wait.iter().for_each(|tell| tell(&why));
+                self.waiting = Some(why);
+            }
+            _ => {}
         }
     }
 }

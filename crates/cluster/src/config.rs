@@ -2,23 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::Result;
 use ardea_plan::{Place, Problem, check_name, suggest};
+use ardea_volume::{join, scheme};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use crate::platform::{Machine, Platform};
 use crate::state::{Folder, StateManager, ZooKeeper};
+use crate::yarn::{Hadoop, Yarn};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cluster {
-    scheduler: Scheduler,
+    scheduler: Option<Scheduler>,
     /// Where packages and logs go, and by default the state manager.
     pub store: PathBuf,
-    /// A folder, or `s3://BUCKET/PATH`.
+    /// A folder, on any volume, or `s3://BUCKET/PATH`.
     pub checkpoints: PathBuf,
     /// Settings for that bucket, over those of the environment.
     pub s3: BTreeMap<String, String>,
@@ -26,12 +29,22 @@ pub struct Cluster {
     /// The master runs on the first.
     pub hosts: Vec<Host>,
     pub log_size: ByteSize,
+    /// The rest are for YARN.
+    pub hadoop_conf: Option<PathBuf>,
+    pub queue: Option<String>,
+    pub node_label: Option<String>,
+    pub tags: Vec<String>,
+    pub principal: Option<String>,
+    pub keytab: Option<PathBuf>,
+    /// The `ardea` to ship, if not this one.
+    pub executable: Option<PathBuf>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Scheduler {
     Local,
+    Yarn,
 }
 
 /// A place on this machine where the local scheduler starts processes.
@@ -58,13 +71,20 @@ impl Default for Host {
 impl Default for Cluster {
     fn default() -> Self {
         Self {
-            scheduler: Scheduler::Local,
+            scheduler: None,
             store: PathBuf::new(),
             checkpoints: PathBuf::new(),
             s3: BTreeMap::new(),
             zookeeper: None,
             hosts: vec![Host::default()],
             log_size: ByteSize::mib(64),
+            hadoop_conf: None,
+            queue: None,
+            node_label: None,
+            tags: Vec::new(),
+            principal: None,
+            keytab: None,
+            executable: None,
         }
     }
 }
@@ -76,6 +96,8 @@ pub struct Namespace {
     /// `ROLE/ENV`.
     pub(crate) key: String,
     pub(crate) cluster: Cluster,
+    #[serde(skip)]
+    hadoop: Option<Hadoop>,
 }
 
 impl Namespace {
@@ -91,7 +113,7 @@ impl Namespace {
             home().ok_or_else(|| option.problem("there is no home directory; set `ARDEA_HOME`"))?;
         let (path, mut clusters) = (
             home.join("clusters.yaml"),
-            BTreeMap::from([("local".to_owned(), Cluster::default())]),
+            BTreeMap::from(["local", "yarn"].map(|it| (it.to_owned(), Cluster::default()))),
         );
         let file = Place::named(path.to_string_lossy());
         clusters.extend(read(&path, &file)?);
@@ -106,22 +128,45 @@ impl Namespace {
                 "`{name}` needs at least one host, each with a name of its own"
             )));
         }
-        cluster.store = if cluster.store.as_os_str().is_empty() {
-            home.join("stores").join(name)
-        } else {
-            home.join(&cluster.store)
+        let files = [&mut cluster.hadoop_conf, &mut cluster.keytab, &mut cluster.executable];
+        files.into_iter().flatten().for_each(|it| *it = home.join(&it));
+        let is_yarn = cluster.scheduler.map_or(name == "yarn", |it| it == Scheduler::Yarn);
+        let hadoop = is_yarn.then(|| Hadoop::mount(&cluster)).transpose().map_err(|it| option.problem(format!("{it:#}")))?;
+        let or = |path: &Path, default| if path.as_os_str().is_empty() { default } else { join(&home, path) };
+        cluster.store = or(&cluster.store, hadoop.as_ref().map_or(home.join("stores").join(name), Hadoop::home));
+        cluster.checkpoints = or(&cluster.checkpoints, cluster.store.join("checkpoints"));
+        let is_hdfs = |path: &Path| scheme(path).is_some_and(|it| ardea_hdfs::SCHEMES.contains(&it));
+        let mistake = match (is_yarn, scheme(&cluster.store), scheme(&cluster.checkpoints)) {
+            (true, ..) if !is_hdfs(&cluster.store) => "needs a `store` on HDFS, as in `hdfs://NAMENODE/PATH`, or an `fs.defaultFS` there",
+            (false, Some(_), _) => "needs a `store` that is a folder of this machine",
+            (false, _, None) | (.., Some("s3")) => "",
+            _ if is_hdfs(&cluster.checkpoints) => "",
+            (true, ..) => "must have its `checkpoints` at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`",
+            _ => "must have its `checkpoints` in a folder, or at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`",
         };
-        cluster.checkpoints = match cluster.checkpoints.to_string_lossy().split_once("://") {
-            None if cluster.checkpoints.as_os_str().is_empty() => cluster.store.join("checkpoints"),
-            None => home.join(&cluster.checkpoints),
-            Some(("s3", _)) => cluster.checkpoints.clone(),
-            Some(_) => {
-                return Err(file.problem(format!(
-                    "`checkpoints` of `{name}` must be a folder or `s3://BUCKET/PATH`"
-                )));
-            }
-        };
-        Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster })
+        if !mistake.is_empty() {
+            return Err(file.problem(format!("`{name}` {mistake}")));
+        }
+        Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster, hadoop })
+    }
+
+    /// Has topologies submitted to this queue of YARN's.
+    pub fn choose_queue(&mut self, queue: String) -> Result<(), Problem> {
+        self.cluster.queue = Some(queue);
+        let mistake = || Place::named("--queue").problem(format!("`{}` has no queues; add `--cluster yarn`", self.name));
+        self.hadoop.as_ref().map(drop).ok_or_else(mistake)
+    }
+
+    /// Whether its topologies run on this machine.
+    pub fn is_local(&self) -> bool {
+        self.hadoop.is_none()
+    }
+
+    pub(crate) fn platform(&self) -> Result<Box<dyn Platform>> {
+        Ok(match &self.hadoop {
+            Some(hadoop) => Box::new(Yarn::new(hadoop.clone())?),
+            None => Box::new(Machine),
+        })
     }
 
     pub(crate) fn state_manager(&self) -> Result<Box<dyn StateManager>> {
@@ -156,7 +201,7 @@ fn home() -> Option<PathBuf> {
     std::path::absolute(variable("ARDEA_HOME").or_else(|| Some(data()?.join("ardea")))?).ok()
 }
 
-fn read(path: &std::path::Path, file: &Place) -> Result<BTreeMap<String, Cluster>, Problem> {
+fn read(path: &Path, file: &Place) -> Result<BTreeMap<String, Cluster>, Problem> {
     let yaml = match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeMap::new()),
         yaml => yaml.map_err(|error| file.problem(format!("can't read it: {error}")))?,

@@ -1,7 +1,7 @@
 //! A container's process: the stream manager, with its connections to the master and to its peers.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ardea_linux::process;
 use ardea_master::{Identity, Peer, Report};
-use ardea_runtime::Launcher;
+use ardea_runtime::{Launcher, Log};
 use ardea_runtime::stream_manager::{self, Input};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -21,12 +21,34 @@ use crate::package::Package;
 use crate::registry::Registry;
 use crate::{Checkpoints, local, log};
 
-/// Runs a container of the run in this folder, until it is given up or the run ends.
+/// After this many tries, about an hour's, a cluster is taken to have ended the run and lost track of the container.
+const ORPHANED: u64 = 3600;
+
+/// Runs a container of the run in this folder under the local scheduler, until it is given up or the run ends.
 pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> Result<()> {
     let package = Package::read(folder)?;
+    let (logs, cache) = (package.logs(), package.file("checkpoints").join(host.to_string()));
+    logs.named(&format!("container-{}", identity.container)).keep();
+    let served = serve(&package, identity, Site { host, logs, cache, is_local: true }, master, &|| ());
+    local::kill_container(&package.run);
+    served
+}
+
+/// What a scheduler gives a container.
+pub(crate) struct Site {
+    pub host: IpAddr,
+    pub logs: Log,
+    /// For copies of checkpoint files.
+    pub cache: PathBuf,
+    /// The local scheduler neither limits memory nor replaces a master.
+    pub is_local: bool,
+}
+
+/// `wind_up` is called before the master hears that the instances have stopped.
+pub(crate) fn serve(package: &Package, identity: Identity, site: Site, master: String, wind_up: &dyn Fn()) -> Result<()> {
+    let Site { host, logs, cache, is_local } = site;
     process::set_name("stream-manager");
     process::raise_file_limit();
-    package.logs().named(&format!("container-{}", identity.container)).keep();
     let ((listener, address), tls) = (connection::listen(host)?, Tls::new(&package.credentials)?);
     log(format!(
         "generation {} is process {}, at {address}",
@@ -37,6 +59,7 @@ pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> 
         (connection::runtime()?, mpsc::channel(), watch::channel(None));
     let follower = Follower {
         package: package.clone(),
+        is_local,
         tls: tls.clone(),
         runtime: runtime.handle().clone(),
         reports: outgoing,
@@ -55,25 +78,22 @@ pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> 
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     thread::spawn(move || follower.follow(master));
     let mut store = Checkpoints::open(&package.namespace, &package.name)?;
-    store.cache = package.file("checkpoints").join(host.to_string());
-    let launcher = Launcher::processes(
-        package.program.clone(),
-        package.logs(),
-        identity.container,
-        Arc::new(store),
-    );
-    let served =
-        stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &|it| {
-            drop(reports.send(Some(it)))
-        });
+    store.cache = cache;
+    let mut launcher = Launcher::processes(package.program.clone(), logs, identity.container, Arc::new(store));
+    launcher.is_confined = !is_local;
+    let report = |it: Report| {
+        it.stopped.then(wind_up);
+        drop(reports.send(Some(it)));
+    };
+    let served = stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &report);
     log("ending, since this container has been given up or the run is over");
-    local::kill_container(&package.run);
     Ok(served?)
 }
 
 /// Keeps in touch with whichever master the run has.
 struct Follower {
     package: Package,
+    is_local: bool,
     tls: Tls,
     runtime: Handle,
     reports: watch::Receiver<Option<Report>>,
@@ -89,10 +109,13 @@ impl Follower {
                 log(format!("lost the master: {error:#}"));
             }
             failures += 1;
-            if let Err(error) = local::revive(&self.package) {
+            if let Some(Err(error)) = self.is_local.then(|| local::revive(&self.package)) {
                 log(format!("can't start a master: {error}"));
             }
-            thread::sleep(Duration::from_millis(50 * failures.min(10)));
+            if !self.is_local && failures > ORPHANED {
+                return drop(self.stream_manager.send(Input::Quit));
+            }
+            thread::sleep(Duration::from_millis(50 * failures.min(20)));
             match Registry::open(&self.package.namespace, &self.package.name)
                 .and_then(|mut it| it.read())
             {

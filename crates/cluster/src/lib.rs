@@ -11,11 +11,14 @@ mod local;
 mod logs;
 pub mod master;
 mod network;
+mod objects;
 mod package;
+mod platform;
 mod registry;
 mod resume;
 pub mod state;
 mod submit;
+pub mod yarn;
 
 pub use checkpoints::Checkpoints;
 pub use client::{Client, Snapshot};

@@ -14,12 +14,14 @@ pub struct Logs {
     parts: HashMap<u64, File>,
     /// The start of a line whose end is yet to be written, by log.
     unfinished: BTreeMap<String, Vec<u8>>,
+    /// How much has been read of each file, if they are copies that containers have shipped.
+    offsets: HashMap<PathBuf, u64>,
 }
 
 impl Logs {
     pub(crate) fn new(folder: PathBuf) -> Self {
         ardea_linux::process::raise_file_limit();
-        Self { folder, parts: HashMap::new(), unfinished: BTreeMap::new() }
+        Self { folder, parts: HashMap::new(), unfinished: BTreeMap::new(), offsets: HashMap::new() }
     }
 
     /// Visits the new lines of the wanted logs, each with its log's name. The `last` call also
@@ -30,6 +32,10 @@ impl Logs {
         last: bool,
         mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
+        if ardea_volume::scheme(&self.folder).is_some() {
+            let wanted = |name: &str, line: &[u8]| if is_wanted(name) { visit(name, line) } else { Ok(()) };
+            return crate::yarn::logs::read(&self.folder, &mut self.offsets, wanted);
+        }
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             if let Some((name, age)) =

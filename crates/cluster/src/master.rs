@@ -1,6 +1,7 @@
 //! The master's process: it takes the next epoch, listens, and drives the state machine.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -15,7 +16,7 @@ use tokio::sync::watch;
 
 use crate::connection::{self, Connection, Tls, converse, receive};
 use crate::local::{self, Local};
-use crate::package::{LEASH, PACKAGE, PLAN, Package, read_json};
+use crate::package::{LEASH, PACKAGE, PLAN, Package, discard, read_json};
 use crate::registry::{MasterAddress, Registration, Registry};
 use crate::{Checkpoints, commit, log};
 
@@ -28,19 +29,35 @@ pub(crate) enum Call {
     Watch(Option<Command>),
 }
 
-/// Runs the master of the run in this folder.
+/// Runs the master of the run in this folder, under the local scheduler.
 pub fn main(folder: &Path) -> Result<()> {
     let package = Package::read(folder)?;
-    process::set_name("master");
-    process::raise_file_limit();
     package.logs().named("master").keep();
     local::keep_touching(&package)?;
-    let Description { plan, packing } = read_json(&package.file(PLAN))?;
-    let (listener, address) = connection::listen(package.namespace.cluster.hosts[0].address)?;
     let (sender, inputs) = mpsc::channel();
     if package.foreground {
         heel(&package, sender.clone())?;
     }
+    let scheduler = |address| Local::new(package.clone(), address, sender.clone());
+    let host = package.namespace.cluster.hosts[0].address;
+    lead(&package, host, (sender.clone(), inputs), scheduler, || local::kill(&package.run, |_| true))?;
+    discard(&folder.join(PACKAGE));
+    Ok(())
+}
+
+/// Leads a run until it has ended. The `scheduler` is made with the master's address, and
+/// `wind_up` is called before the end is recorded.
+pub(crate) fn lead<S: Scheduler>(
+    package: &Package,
+    host: IpAddr,
+    (sender, inputs): (mpsc::Sender<Input>, mpsc::Receiver<Input>),
+    scheduler: impl FnOnce(String) -> S,
+    wind_up: impl Fn(),
+) -> Result<()> {
+    process::set_name("master");
+    process::raise_file_limit();
+    let Description { plan, packing } = read_json(&package.file(PLAN))?;
+    let (listener, address) = connection::listen(host)?;
     let mut registry = Registry::open(&package.namespace, &package.name)?;
     let own = Some(MasterAddress { address: address.clone(), pid: std::process::id() });
     let claim = |it: &mut Registration| {
@@ -48,7 +65,7 @@ pub fn main(folder: &Path) -> Result<()> {
         true
     };
     let Registration { epoch, record, status, .. } =
-        persist(&mut registry, &package, claim).context("this run has ended")?;
+        persist(&mut registry, package, claim).context("this run has ended")?;
     log(format!("master {epoch} is process {}, at {address}", std::process::id()));
     let (tls, runtime, calls) =
         (Tls::new(&package.credentials)?, connection::runtime()?, sender.clone());
@@ -57,10 +74,10 @@ pub fn main(folder: &Path) -> Result<()> {
     });
 
     let store = Checkpoints::open(&package.namespace, &package.name)?;
-    let (claimed, manifest) = claim_manifest(&store, &mut registry, &package, epoch)?;
+    let (claimed, manifest) = claim_manifest(&store, &mut registry, package, epoch)?;
     let ((manifests, queue), events) = (mpsc::channel(), sender.clone());
     let committer = thread::spawn(move || commit::serve(&store, claimed, queue, &events));
-    let mut scheduler = Local::new(package.clone(), address, sender);
+    let mut scheduler = scheduler(address);
     let master =
         Master::new((plan, packing), (epoch, record, manifest), scheduler.grants(), clock());
     let mut logged = status.notices.last().map_or(0, |it| it.0);
@@ -78,21 +95,21 @@ pub fn main(folder: &Path) -> Result<()> {
                 } else {
                     format!("{:?}", status.state).to_lowercase()
                 });
-                local::kill(&package.run, |_| true);
+                wind_up();
             }
             let save = |it: &mut Registration| {
                 (it.record, it.status, it.master) =
                     (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
                 it.epoch == epoch
             };
-            persist(&mut registry, &package, save)
+            persist(&mut registry, package, save)
                 .map(drop)
                 .context("this master has been replaced")
         },
     )?;
     drop(inputs);
     let _ = committer.join();
-    Ok(fs::remove_dir_all(folder.join(PACKAGE))?)
+    Ok(())
 }
 
 /// Claims the next manifest, however long the store is away. One that is unreadable ends the run.

@@ -1,7 +1,6 @@
 //! What a run's processes need, in a folder that only its owner can read. It goes when the run ends.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Namespace;
 use crate::connection::Credentials;
+use crate::yarn::Shipment;
 
 /// The parts of a run's folder.
 pub const LOGS: &str = "logs";
@@ -36,11 +36,17 @@ pub struct Package {
     pub working_directory: OsString,
     pub foreground: bool,
     pub heartbeat_timeout: Duration,
+    pub shipment: Shipment,
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    let parse = || anyhow::Ok(serde_json::from_slice(&ardea_volume::of(path)?.read(path)?)?);
     parse().with_context(|| format!("can't read `{}`", path.display()))
+}
+
+/// Deletes a folder or a file of the store, if it can.
+pub fn discard(path: &Path) {
+    let _ = ardea_volume::of(path).and_then(|it| it.remove(path));
 }
 
 impl Package {
@@ -56,6 +62,12 @@ impl Package {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder().join(PACKAGE).join(name)
+    }
+
+    /// Adds a file.
+    pub fn write(&self, name: &str, mut bytes: &[u8]) -> Result<()> {
+        let path = self.file(name);
+        Ok(ardea_volume::of(&path)?.create(&path, &mut bytes).map(drop)?)
     }
 
     /// The folder of logs.

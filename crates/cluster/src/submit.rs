@@ -2,19 +2,19 @@
 //!
 //! Cut off at any step, it leaves only what the next submit of that name takes over.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use ardea_master::Outcome;
 use ardea_plan::{Place, Problems};
-use ardea_runtime::{Description, Program, clock, link};
+use ardea_runtime::{Description, Program, link};
 
 use crate::connection::Credentials;
-use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS};
+use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard};
+use crate::platform::{Life, Platform};
 use crate::registry::{FORMAT, Registration, Registry};
-use crate::{Checkpoints, Choice, Client, Namespace, local, resume};
+use crate::{Checkpoints, Choice, Client, Namespace, resume};
 
 /// How long a run that is ending may keep its name.
 const ENDING: Duration = Duration::from_secs(30);
@@ -51,24 +51,24 @@ pub fn submit(
     check: &dyn Fn(&str) -> Result<(), Problems>,
 ) -> Result<Started> {
     let (name, runs) = (&description.plan.name, namespace.runs(&description.plan.name));
-    let mut registry = Registry::open(namespace, name)?;
-    registry.read()?;
-    let unwritable = || format!("can't write to `{}`", runs.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(&runs).with_context(unwritable)?;
-    let turn = File::open(&runs)?;
-    turn.lock()?;
-    let earlier = wait_for_end(&mut registry, namespace, name)?;
+    let (mut registry, mut platform) = (Registry::open(namespace, name)?, namespace.platform()?);
     let mut package = Package {
         namespace: namespace.clone(),
         name: name.clone(),
-        run: format!("{}-{:08x}", clock().as_secs(), fastrand::u32(..)),
+        run: platform.name_run(description)?,
         credentials: Credentials::generate()?,
         ardea: std::env::current_exe()?.into(),
         program,
         working_directory: std::env::current_dir()?.into(),
         foreground: manner == Manner::Foreground,
         heartbeat_timeout: description.plan.settings.heartbeat_timeout,
+        shipment: Default::default(),
     };
+    registry.read()?;
+    let (volume, unwritable) = (ardea_volume::of(&runs)?, || format!("can't write to `{}`", runs.display()));
+    volume.make_folder(&runs, true).with_context(unwritable)?;
+    let _turn = platform.take_turn(&runs)?;
+    let earlier = wait_for_end(&mut registry, &mut *platform, namespace, name)?;
     let mut entry = Registration {
         format: FORMAT,
         protocol: link::VERSION.to_owned(),
@@ -79,7 +79,7 @@ pub fn submit(
     let resumes =
         resume::begin(&store, (&package.run, earlier.as_ref()), &description.plan, choice, check)?;
     entry.record.paused = manner == Manner::Deactivated;
-    let registered = stage(&mut package, description).with_context(unwritable).and_then(|leash| {
+    let registered = stage(&mut package, &mut *platform, description).with_context(unwritable).and_then(|leash| {
         let is_free = |old: &Option<Registration>| {
             old.as_ref().map(|it| &it.run) == earlier.as_ref().map(|it| &it.run)
         };
@@ -88,17 +88,17 @@ pub fn submit(
             .ok_or_else(|| in_use(namespace, name))?;
         Ok(leash)
     });
-    let leash = registered.inspect_err(|_| drop(fs::remove_dir_all(package.folder())))?;
-    for other in fs::read_dir(&runs)?
-        .flatten()
-        .filter(|it| it.file_name() != *package.run)
-        .map(|it| it.path())
-    {
-        let _ =
-            fs::remove_dir_all(if other.join(KEPT).exists() { other.join(PACKAGE) } else { other });
+    let leash = registered.inspect_err(|_| discard(&package.folder()))?;
+    for other in volume.list(&runs)?.iter().filter(|it| it.as_os_str() != &*package.run).map(|it| runs.join(it)) {
+        discard(&if volume.info(&other.join(KEPT)).is_ok() { other.join(PACKAGE) } else { other });
     }
-    local::revive(&package).context("can't start the master")?;
-    Ok(Started { client: Client::of_run(package, registry), leash, resumes })
+    let started = platform.start(&package, description);
+    let mut client = Client::of_run(package, registry, platform);
+    if let Err(error) = started {
+        client.end(&Outcome::Failed(format!("{error:#}"))).and_then(|()| client.tidy()).ok();
+        return Err(error);
+    }
+    Ok(Started { client, leash, resumes })
 }
 
 fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
@@ -111,17 +111,19 @@ fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
 /// Waits for the name's last run, if it is ending, and returns its entry.
 fn wait_for_end(
     registry: &mut Registry,
+    platform: &mut dyn Platform,
     namespace: &Namespace,
     name: &str,
 ) -> Result<Option<Registration>> {
     let deadline = Instant::now() + ENDING;
     while let Some(entry) = registry.read()? {
         let Registration { run, status, record, .. } = &entry;
-        if status.has_ended() || !local::is_alive(run) {
-            local::kill(run, |_| true);
+        let folder = namespace.runs(name).join(run);
+        if status.has_ended() || matches!(platform.probe(run, &folder)?, Life::Gone(_)) {
+            platform.end(run)?;
             return Ok(Some(entry));
         }
-        let leash = File::open(namespace.runs(name).join(run).join(PACKAGE).join(LEASH));
+        let leash = File::open(folder.join(PACKAGE).join(LEASH));
         let is_ending = status.outcome.is_some()
             || record.stopping
             || leash.is_ok_and(|it| it.try_lock_shared().is_ok());
@@ -133,26 +135,15 @@ fn wait_for_end(
     Ok(None)
 }
 
-fn stage(package: &mut Package, description: &Description) -> Result<Option<File>> {
-    [LOGS, PACKAGE].iter().try_for_each(|it| fs::create_dir_all(package.folder().join(it)))?;
+fn stage(package: &mut Package, platform: &mut dyn Platform, description: &Description) -> Result<Option<File>> {
+    let (folder, volume) = (package.folder(), ardea_volume::of(&package.folder())?);
+    [LOGS, PACKAGE].iter().try_for_each(|it| volume.make_folder(&folder.join(it), true))?;
     if !package.foreground {
-        let copy = |from: &std::ffi::OsStr, folder| {
-            let to = package.file(folder).join(Path::new(from).file_name().unwrap_or_default());
-            fs::create_dir(package.file(folder))
-                .and_then(|()| fs::copy(from, &to))
-                .map(|_| to.into_os_string())
-        };
-        let ardea = copy(&package.ardea, "engine")?;
-        package.program.path = if package.program.path == package.ardea {
-            ardea.clone()
-        } else {
-            copy(&package.program.path, "topology")?
-        };
-        package.ardea = ardea;
-        File::create(package.folder().join(KEPT))?;
+        platform.ship(package)?;
+        volume.create(&folder.join(KEPT), &mut std::io::empty())?;
     }
-    fs::write(package.file(SETTINGS), serde_json::to_vec(package)?)?;
-    fs::write(package.file(PLAN), serde_json::to_vec(description)?)?;
+    package.write(SETTINGS, &serde_json::to_vec(package)?)?;
+    package.write(PLAN, &serde_json::to_vec(description)?)?;
     let leash = package.foreground.then(|| File::create(package.file(LEASH))).transpose()?;
     leash.iter().try_for_each(File::lock)?;
     Ok(leash)

@@ -166,7 +166,8 @@ impl Volume for Hdfs {
     }
 
     fn create(&self, url: &Path, content: &mut dyn Read) -> io::Result<bool> {
-        let draft = url.with_file_name(format!(".{:016x}", fastrand::u64(..)));
+        let name = url.file_name().unwrap_or_default().display();
+        let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
         let (_, client, path) = self.locate(&draft)?;
         let options = WriteOptions::default().create_parent(false).permission(0o600);
         let made = fill(wait(client.create(&path, options))?, content).and_then(|()| self.rename(&draft, url));

@@ -15,6 +15,8 @@ const AFFINITY: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A host is avoided after this many faults in a row, until it has had none for this long.
 const AVOID: (u32, Duration) = (3, Duration::from_secs(300));
+/// How long a container that is to move waits for a checkpoint.
+const LEAVE: Duration = Duration::from_secs(5);
 
 /// A wish for one container.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,8 +101,10 @@ impl Master {
             Some(_) if container.begun => {
                 self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}"))))
             }
-            Some(_) => self
-                .lose(id, Some(Exit::Failed(format!("it didn't reach the master in {timeout:?}")))),
+            Some(_) => {
+                let cause = format!("it didn't reach the master in {:?}", timeout + self.launch_time);
+                self.lose(id, Some(Exit::Failed(cause)));
+            }
         }
     }
 
@@ -124,6 +128,9 @@ impl Master {
         self.set_deadline(id, if host.is_some() { AFFINITY } else { PATIENCE });
         self.wanted.insert(id);
         let size = self.placement.packing.0[id].size;
+        if self.slots[id].requests == 3 {
+            self.notice(format!("container {id} waits for room on the cluster, for {size}"));
+        }
         self.actions.push_back(Action::Request(Request { container: id, size, host, avoid }));
     }
 
@@ -146,8 +153,24 @@ impl Master {
         self.actions
             .extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
         self.record.containers[id].grant = Some(grant);
-        self.set_deadline(id, self.plan.settings.heartbeat_timeout);
+        self.set_deadline(id, self.plan.settings.heartbeat_timeout.saturating_add(self.launch_time));
         self.save();
+    }
+
+    pub(crate) fn leave(&mut self, grant: &str, cause: &str) {
+        let Some(&id) = self.grants.get(grant).filter(|&&id| self.slots[id].leaving.is_none()) else { return };
+        self.slots[id].leaving = Some((self.manifest.first_number() + self.numbers + 1, self.after(LEAVE)));
+        self.notice(format!("container {id} moves, since {cause}"));
+        self.review_by(self.now);
+    }
+
+    pub(crate) fn review_move(&mut self, id: usize) {
+        let Some((_, by)) = self.slots[id].leaving.filter(|_| !self.is_stopping(id)) else { return };
+        if by > self.now && self.regions.iter().any(|it| self.holds_up(it, id)) {
+            return self.review_by(by);
+        }
+        self.record.containers[id].restarting = true;
+        self.stop(id);
     }
 
     pub(crate) fn exited(&mut self, grant: String, exit: Exit) {
@@ -179,7 +202,7 @@ impl Master {
                 Exit::Preempted => ("was preempted".to_owned(), replace()),
             }
         });
-        container.host = Some(host.clone());
+        container.host = Some(host.clone()).filter(|_| self.slots[id].leaving.is_none());
         let report =
             std::mem::take(&mut self.slots[id]).report.filter(|_| !self.plan.is_checkpointed());
         for instance in report.into_iter().flat_map(|it| it.instances) {

@@ -70,6 +70,13 @@ impl Master {
         self.manifest.first_number() + self.numbers + u64::from(last)
     }
 
+    /// Whether a container that is to move waits for a region's next checkpoint.
+    pub(crate) fn holds_up(&self, region: &Region, container: usize) -> bool {
+        self.slots[container].leaving.is_some_and(|(number, _)| region.committed <= number)
+            && region.phase != Phase::Settled
+            && region.containers.contains(&container)
+    }
+
     /// The attempt that a component is in, or 0.
     pub(crate) fn attempt(&self, component: usize) -> u64 {
         self.record.attempts.get(self.region_of[component]).map_or(0, |it| it.0)
@@ -148,6 +155,7 @@ impl Master {
                 if waits { Duration::MAX } else { due }
             }
             Phase::Resting if stopping || region.drained.len() == region.instances => self.now,
+            Phase::Resting if region.containers.iter().any(|&id| self.holds_up(region, id)) => self.now,
             Phase::Resting => region.began.saturating_add(settings.checkpoint_interval),
             Phase::Taking if stopping && region.barrier & 1 == 0 => self.now,
             Phase::Taking => region.began.saturating_add(settings.checkpoint_timeout),

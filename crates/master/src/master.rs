@@ -25,6 +25,8 @@ pub enum Event {
     Granted(Grant),
     /// The grant with this id is over.
     Exited(String, Exit),
+    /// The grant with this id will soon be taken away, for this reason.
+    Leaving(String, String),
     /// The scheduler holds these grants for the topology.
     Inventory(Vec<String>),
     /// A container's heartbeat.
@@ -80,10 +82,14 @@ pub(crate) struct Slot {
     pub confirmed: u64,
     /// Its instances' back-offs have been seen to up to this time.
     pub ordered_at: Duration,
+    /// It is to move once a checkpoint above this number has committed, or else at this time.
+    pub leaving: Option<(u64, Duration)>,
 }
 
 /// One topology's master. Times are measured from a moment that its successors share.
 pub struct Master {
+    /// What a container has for its start, beyond the heartbeat timeout.
+    pub launch_time: Duration,
     pub(crate) plan: LogicalPlan,
     pub(crate) placement: Placement,
     /// The job model: by component and index, the partitions that each instance reads.
@@ -150,6 +156,7 @@ impl Master {
             held.filter_map(|(id, it)| Some((it.grant.as_ref()?.id.clone(), id))),
         );
         let mut master = Self {
+            launch_time: Duration::ZERO,
             placement,
             regions,
             region_of: plan.regions(),
@@ -212,6 +219,7 @@ impl Master {
         match event {
             Event::Granted(grant) => self.granted(grant),
             Event::Exited(grant, exit) => self.exited(grant, exit),
+            Event::Leaving(grant, cause) => self.leave(&grant, &cause),
             Event::Inventory(grants) => self.release_surplus(grants),
             Event::Report(report) => self.hear(report),
             Event::Command(command) if self.refusal(&command).is_some() => {}
@@ -300,6 +308,7 @@ impl Master {
             self.review_backoffs(id);
         }
         self.review_regions();
+        (0..self.slots.len()).for_each(|id| self.review_move(id));
     }
 
     pub(crate) fn after(&self, wait: Duration) -> Duration {

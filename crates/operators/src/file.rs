@@ -5,24 +5,26 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
+use std::iter;
 
 use anyhow::{Context, Error, Result};
 use ardea::{Fatal, Next, Source, SourceContext};
 use ardea_derive::Tuple;
 use ardea_transport::MAX_TUPLE;
+use ardea_volume::Content;
 use memchr::{memchr, memchr_iter, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::listing::list;
+use crate::listing::{list, unreadable};
 use crate::stamp::Stamp;
 
 const SECTION: u64 = 8 << 20;
 const BLOCK: usize = 64 << 10;
+const KEPT_OPEN: usize = 16;
 
 /// A line of text, without its ending.
 #[derive(Tuple)]
@@ -41,6 +43,18 @@ pub struct File {
     block: Vec<u8>,
     #[serde(skip)]
     numbers: LineNumbers,
+    #[serde(skip)]
+    open: Open,
+}
+
+/// The files on other machines that are being read, since each takes long to open.
+#[derive(Default)]
+struct Open(HashMap<OsString, Box<dyn Content>>);
+
+impl Clone for Open {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// For each file: an offset, and the line feeds before it.
@@ -52,7 +66,7 @@ impl LineNumbers {
     fn place(&mut self, section: &Section, offset: u64) -> String {
         let known = self.0.entry(section.path.clone()).or_default();
         let (from, mut feeds) = if known.0 <= offset { *known } else { (0, 0) };
-        if let Ok(mut file) = fs::File::open(&section.path)
+        if let Ok(mut file) = section.open()
             && file.seek(SeekFrom::Start(from)).is_ok()
         {
             let mut between = BufReader::with_capacity(
@@ -132,8 +146,13 @@ impl Section {
         self.path.as_ref()
     }
 
+    /// Opens the file.
+    pub fn open(&self) -> io::Result<Box<dyn Content>> {
+        ardea_volume::of(self.path())?.open(self.path())
+    }
+
     /// Checks, after a read, that it was of the file that was listed.
-    fn check(&self, file: &fs::File) -> Result<()> {
+    fn check(&self, file: &mut dyn Content) -> Result<()> {
         self.stamp.holds_for(file)?.then_some(()).ok_or_else(|| self.changed())
     }
 
@@ -150,7 +169,8 @@ impl File {
     /// Lines end in LF, CRLF or CR. Names that start with a dot are passed over.
     pub fn lines(path: impl Into<PathBuf>) -> Self {
         let (base, path) = (OsString::new(), path.into().into());
-        Self { base, path, section: SECTION, block: Vec::new(), numbers: LineNumbers::default() }
+        let (block, numbers, open) = Default::default();
+        Self { base, path, section: SECTION, block, numbers, open }
     }
 
     /// Starts a relative path from this folder.
@@ -161,7 +181,7 @@ impl File {
 
     /// Reads from an offset to the last line ending in a block, or in more if it has none. It says
     /// whether that is the end of the file.
-    fn read_lines(&mut self, file: &mut fs::File, offset: u64) -> io::Result<bool> {
+    fn read_lines(&mut self, file: &mut dyn Content, offset: u64) -> io::Result<bool> {
         file.seek(SeekFrom::Start(offset))?;
         while self.block.len() <= MAX_TUPLE {
             let searched = self.block.len().saturating_sub(1);
@@ -247,11 +267,11 @@ impl File {
         section: &'a Section,
         position: &Option<Cursor>,
     ) -> Result<(Block<'a>, &'a mut LineNumbers)> {
-        let unreadable = || format!("can't read `{}`", section.path().display());
-        let mut file = fs::File::open(&section.path).with_context(unreadable)?;
+        let unreadable = || unreadable(section.path());
+        let mut file = self.open.0.remove(&section.path).map_or_else(|| section.open(), Ok).with_context(unreadable)?;
         let end = section.start + section.size;
         let offset =
-            position.map_or_else(|| first_line(&mut file, section.start, end), |it| Ok(it.0))?;
+            position.map_or_else(|| first_line(&mut *file, section.start, end), |it| Ok(it.0))?;
         self.block.clear();
         if let &Some(Cursor(_, len, hash)) = position {
             let start = file.seek(SeekFrom::Start(offset - u64::from(len)));
@@ -265,18 +285,21 @@ impl File {
         let mut is_last = offset >= end && self.block.last().is_none_or(|&it| it == b'\n');
         self.block.clear();
         is_last = is_last
-            || self.read_lines(&mut file, offset).map_err(|error| match error.kind() {
+            || self.read_lines(&mut *file, offset).map_err(|error| match error.kind() {
                 io::ErrorKind::FileTooLarge => Fatal::error(format!(
                     "{}: the line {error}; break it up",
                     self.numbers.place(section, offset)
                 )),
                 _ => Error::new(error).context(unreadable()),
             })?;
-        section.check(&file)?;
+        section.check(&mut *file)?;
         let last_byte = usize::try_from(end.saturating_sub(offset + 1)).unwrap_or(usize::MAX);
         if let Some(ending) = self.block.get(last_byte..).and_then(|rest| memchr(b'\n', rest)) {
             self.block.truncate(last_byte + ending + 1);
             is_last = true;
+        }
+        if !is_last && self.open.0.len() < KEPT_OPEN && ardea_volume::scheme(section.path()).is_some() {
+            self.open.0.insert(section.path.clone(), file);
         }
         // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.
         if offset == 0 && self.block.iter().take(4).any(|&byte| byte == 0) {
@@ -291,7 +314,7 @@ impl File {
 }
 
 /// Where the text of a section starts, or at least its `end` if it has none.
-fn first_line(file: &mut fs::File, start: u64, end: u64) -> io::Result<u64> {
+fn first_line(file: &mut dyn Content, start: u64, end: u64) -> io::Result<u64> {
     let Some(before) = start.checked_sub(1) else { return Ok(0) };
     file.seek(SeekFrom::Start(before))?;
     let mut section = BufReader::with_capacity(BLOCK, file.take(end - before));

@@ -5,14 +5,13 @@
 //! attempt begins new parts, and closes those that it finds open.
 
 use std::ffi::OsString;
-use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ardea::{Batch, Fatal, Instance, Record, Sink, SinkContext, Timestamp};
+use ardea_volume::found;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -24,6 +23,9 @@ pub struct Parts {
     folder: OsString,
     roll_size: u64,
     roll_age: Duration,
+    /// [`prepare_folder`](Self::prepare_folder) makes the folder, so an instance that can't see it
+    /// is on a machine that doesn't share it.
+    is_prepared: bool,
     #[serde(skip)]
     prefix: String,
     /// Without checkpoints, no later attempt would close a part, so it has its name from the start.
@@ -48,7 +50,7 @@ impl Parts {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let (roll_size, roll_age, (prefix, hides, closed, open)) =
             (128 << 20, Duration::from_secs(60), Default::default());
-        Self { folder: folder.into().into(), roll_size, roll_age, prefix, hides, closed, open }
+        Self { folder: folder.into().into(), roll_size, roll_age, is_prepared: false, prefix, hides, closed, open }
     }
 
     /// Closes a part when it has this many bytes. The default is 128 MiB.
@@ -63,16 +65,20 @@ impl Parts {
         Self { roll_age, ..self }
     }
 
-    /// Checks that the folder holds no parts but those of this job.
-    pub fn check(&self, job: &str) -> Result<()> {
+    /// Leaves making the folder to [`prepare_folder`](Self::prepare_folder).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn prepared(self) -> Self {
+        Self { is_prepared: true, ..self }
+    }
+
+    /// Makes the folder, and checks that it holds no parts but those of this job.
+    #[doc(hidden)]
+    pub fn prepare_folder(&self, job: &str) -> Result<()> {
         let (folder, own) = (Path::new(&self.folder), format!("part-{job}-"));
-        let entries = match fs::read_dir(folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            entries => {
-                entries.with_context(|| format!("can't use `{}` as a folder", folder.display()))?
-            }
-        };
-        for name in entries.flatten().map(|it| it.file_name().to_string_lossy().into_owned()) {
+        let names = ardea_volume::of(folder).and_then(|it| it.make_folder(folder, false).and_then(|()| it.list(folder)));
+        for name in names.with_context(|| format!("can't use `{}` as a folder", folder.display()))? {
+            let name = name.to_string_lossy();
             let name = name.trim_start_matches('.');
             ensure!(
                 !name.starts_with("part-") || name.starts_with(&own),
@@ -87,31 +93,23 @@ impl Parts {
     fn put(&self, Note { part, offset, closes }: &Note, batch: &Batch) -> Result<()> {
         let (folder, closes) =
             (Path::new(&self.folder), *closes || batch.recovered && batch.bytes.is_empty());
-        let (closed, hidden) = (folder.join(part), folder.join(format!(".{part}")));
-        if self.hides && closed.exists() || batch.bytes.is_empty() && !(closes && self.hides) {
+        let (volume, closed, hidden) = (ardea_volume::of(folder)?, folder.join(part), folder.join(format!(".{part}")));
+        if batch.bytes.is_empty() && !(closes && self.hides) || self.hides && found(volume.info(&closed))?.is_some() {
             return Ok(());
         }
-        let path = if self.hides { &hidden } else { &closed };
-        let file =
-            match fs::File::options().write(true).create(*offset == 0).truncate(false).open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound && batch.recovered => {
-                    eprintln!(
-                        "`{}` is gone, and is taken to have been closed and moved away",
-                        hidden.display()
-                    );
-                    return Ok(());
-                }
-                file => file?,
-            };
-        if file.metadata()?.len() < *offset {
-            bail!(Fatal::error(format!("it has been cut short, and should have {offset} bytes")));
+        match volume.write_at(if self.hides { &hidden } else { &closed }, *offset, batch.bytes) {
+            Err(error) if error.kind() == ErrorKind::NotFound && batch.recovered => {
+                eprintln!("`{}` is gone, and is taken to have been closed and moved away", hidden.display());
+                return Ok(());
+            }
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                return Err(Fatal::error(format!("it has been cut short, and should have {offset} bytes")));
+            }
+            written => written?,
         }
-        file.write_all_at(batch.bytes, *offset).and_then(|()| file.sync_data())?;
-        if closes && self.hides {
-            fs::rename(&hidden, &closed)?;
-        }
-        if closes || *offset == 0 {
-            fs::File::open(folder)?.sync_all()?;
+        // Only a copy that a replaced instance has made can find the name taken.
+        if closes && self.hides && !volume.rename(&hidden, &closed)? {
+            volume.remove(&hidden)?;
         }
         Ok(())
     }
@@ -123,7 +121,17 @@ impl Sink for Parts {
     const EXACTLY_ONCE: bool = true;
 
     fn open(&mut self, instance: &mut Instance) -> Result<()> {
-        self.check(instance.job()).map_err(Fatal::from_error)?;
+        let folder = Path::new(&self.folder);
+        if self.is_prepared && found(ardea_volume::of(folder)?.info(folder))?.is_none() {
+            return Err(Fatal::error(format!(
+                "`{}` is gone, or this machine doesn't share it; on a cluster, write to `hdfs:///…` or to a \
+                 folder that every node mounts",
+                folder.display()
+            )));
+        }
+        if !self.is_prepared {
+            self.prepare_folder(instance.job()).map_err(Fatal::from_error)?;
+        }
         self.hides = instance.attempt() > 0;
         let attempt =
             if self.hides { instance.attempt() } else { Timestamp::now().micros() as u64 };
@@ -133,8 +141,7 @@ impl Sink for Parts {
             instance.name(),
             instance.index()
         );
-        fs::create_dir_all(&self.folder)
-            .map_err(|it| Fatal::error(format!("can't make `{}`: {it}", self.folder.display())))
+        Ok(())
     }
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {

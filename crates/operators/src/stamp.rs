@@ -1,10 +1,9 @@
 //! Tells a file that has only grown from one that has been replaced, cut short or rewritten.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, Read, SeekFrom};
 use std::time::Duration;
 
+use ardea_volume::{Content, Info};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,37 +17,29 @@ pub struct Stamp {
     tail: u64,
 }
 
-fn tail(file: &File, len: u64) -> io::Result<u64> {
-    let mut bytes = [0; 1024];
-    file.read_at(&mut bytes[..len.min(1024) as usize], len.saturating_sub(1024))?;
+fn tail(file: &mut dyn Content, len: u64) -> io::Result<u64> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(len.saturating_sub(1024)))?;
+    file.take(len.min(1024)).read_to_end(&mut bytes)?;
     Ok(xxh3_64(&bytes))
 }
 
 impl Stamp {
-    pub fn of(file: &File) -> io::Result<Self> {
-        let it = file.metadata()?;
-        Ok(Self {
-            len: it.len(),
-            inode: it.ino(),
-            modified: (it.mtime(), it.mtime_nsec()),
-            tail: tail(file, it.len())?,
-        })
+    pub fn of(file: &mut dyn Content) -> io::Result<Self> {
+        let Info { len, inode, modified, .. } = file.info()?;
+        Ok(Self { len, inode, modified, tail: tail(file, len)? })
     }
 
     /// Whether the file still starts with what it held.
-    pub fn holds_for(self, file: &File) -> io::Result<bool> {
-        let now = file.metadata()?;
-        if (now.len(), now.mtime(), now.mtime_nsec())
-            == (self.len, self.modified.0, self.modified.1)
-        {
-            return Ok(now.ino() == self.inode || tail(file, self.len)? == self.tail);
+    pub fn holds_for(self, file: &mut dyn Content) -> io::Result<bool> {
+        let now = file.info()?;
+        if (now.len, now.modified) == (self.len, self.modified) {
+            return Ok(now.inode == self.inode || tail(file, self.len)? == self.tail);
         }
-        if now.len() == self.len {
+        if now.len == self.len {
             // An append changes the time just before the length.
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(now.ino() == self.inode
-            && file.metadata()?.len() > self.len
-            && tail(file, self.len)? == self.tail)
+        Ok(now.inode == self.inode && file.info()?.len > self.len && tail(file, self.len)? == self.tail)
     }
 }

@@ -43,12 +43,12 @@ fn run_fold<F: Fold>(build: impl Fn() -> F, window: Option<Window>, wiring: Wiri
     }
 }
 
-/// The built-in sinks that would mix this job's output with another's.
+/// Makes the built-in sinks' folders, and returns those that would mix this job's output with another's.
 pub fn check_outputs(plan: &LogicalPlan, job: &str) -> Vec<Problem> {
     let problems =
         plan.components.iter().filter_map(|it| match Builtin::deserialize(it.builtin.as_ref()?) {
             Ok(Builtin::Parts(parts)) => {
-                parts.check(job).err().map(|error| it.place.problem(format!("{error:#}")))
+                parts.prepare_folder(job).err().map(|error| it.place.problem(format!("{error:#}")))
             }
             _ => None,
         });

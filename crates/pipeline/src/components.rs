@@ -167,7 +167,7 @@ fn write(draft: &mut Draft<'_>) -> Option<Builtin> {
         draft.keys.get("roll_age").and_then(Value::duration),
     );
     let (value, base, path) = draft.path()?;
-    let folder = PathBuf::from_iter(std::path::absolute(base.join(path)).ok()?.components());
+    let folder = ardea_volume::absolute(&ardea_volume::join(base, &path)).ok()?;
     if folder.exists() && !folder.is_dir() {
         return value.refuse(format!(
             "`{}` is a file, and `file.write` needs a folder for its parts",
@@ -175,6 +175,6 @@ fn write(draft: &mut Draft<'_>) -> Option<Builtin> {
         ));
     }
     draft.define("path", folder.display());
-    let parts = size.into_iter().fold(Parts::new(folder), Parts::roll_size);
+    let parts = size.into_iter().fold(Parts::new(folder).prepared(), Parts::roll_size);
     Some(Builtin::Parts(age.into_iter().fold(parts, Parts::roll_age)))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ardea_instance::Source;
 use ardea_instance::hosting::{REST, list_partitions};
-use ardea_operators::{File, JsonLines, Named, text_of};
+use ardea_operators::{File, JsonLines, Named, Section, text_of};
 use ardea_plan::TimeSource;
 
 use crate::builtin::Builtin;
@@ -28,9 +28,9 @@ fn format_of(path: &Path) -> &'static str {
 }
 
 /// Each field of a file's first records, and whether it is always a number there.
-fn sample(path: &Path) -> BTreeMap<String, bool> {
+fn sample(section: &Section) -> BTreeMap<String, bool> {
     let mut fields = BTreeMap::new();
-    let lines = std::fs::File::open(path)
+    let lines = section.open()
         .into_iter()
         .flat_map(|it| BufReader::new(it.take(SAMPLE)).split(b'\n'));
     for line in lines.map_while(Result::ok) {
@@ -62,7 +62,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
             _ => format!("`{}` and `{}` seem to differ in format; add `format`, or narrow the path", paths[0].display(), odd.display()),
         });
     }
-    let seen = paths.first().filter(|_| format == "jsonl").map(|it| sample(it)).unwrap_or_default();
+    let seen = sections.iter().flatten().next().filter(|_| format == "jsonl").map(sample).unwrap_or_default();
     let fields = if format == "jsonl" {
         [&draft.wanted[..], &[REST.to_owned()]].concat()
     } else {

@@ -1,8 +1,13 @@
 //! The keys that say how a topology runs, and not what it does.
 
+use std::time::Duration;
+
 use ardea_plan::{Component, EventTime, Packing, Resources, Settings, Strategy, TimeUnit};
 
 use crate::document::{Keys, Value};
+
+const SAMZA_RETRIES: &str = "yarn.container.retry.count";
+const SAMZA_WINDOW: &str = "yarn.container.retry.window.ms";
 
 pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     config.allow(&[
@@ -13,7 +18,14 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
         "retries",
         "retry_window",
         "heartbeat_timeout",
+        SAMZA_RETRIES,
+        SAMZA_WINDOW,
     ]);
+    let samza = |key| config.get(key).and_then(Value::integer);
+    // To Samza, a negative count is no limit, and a negative window is none.
+    settings.retries = samza(SAMZA_RETRIES).map_or(settings.retries, |it| it.try_into().unwrap_or(u32::MAX));
+    let window = samza(SAMZA_WINDOW).map(|it| Duration::from_millis(it.try_into().unwrap_or_default()));
+    settings.retry_window = window.unwrap_or(settings.retry_window);
     let duration = |key| config.get(key).and_then(Value::duration);
     *settings = Settings {
         guarantee: settings.guarantee,

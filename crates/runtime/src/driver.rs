@@ -27,6 +27,10 @@ pub trait Scheduler {
     fn release(&mut self, grant: &str);
     /// The ids of the grants that it holds for the topology, also from earlier masters.
     fn grants(&mut self) -> Vec<String>;
+    /// The longest that it takes to get a launched container's process started.
+    fn launch_time(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// Hears each new status, or why its command was refused, until it returns false.
@@ -59,6 +63,7 @@ pub fn drive(
     mut commit: impl FnMut(Manifest),
     mut save: impl FnMut(&Record, Status) -> Result<()>,
 ) -> Result<Status> {
+    master.launch_time = scheduler.launch_time();
     let mut save_all =
         |master: &Master| save(master.record(), master.status()).map(|()| master.state());
     let mut replies = HashMap::<Identity, Box<dyn Fn(Orders) + Send>>::new();

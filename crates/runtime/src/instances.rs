@@ -197,11 +197,16 @@ impl Instances {
         let (plan, sender) = (self.part.plan.clone(), self.sender.clone());
         let own =
             self.wires.iter().filter(|it| [it.channel.from, it.channel.to].contains(&instance));
-        let declared = Some(plan.components[instance.component].resources.memory)
-            .filter(|&it| it != Resources::default().memory && self.launcher.isolates(&plan));
+        let declared = |it: &InstanceId| plan.components[it.component].resources.memory;
+        let memory = match (self.launcher.isolates(&plan), self.launcher.is_confined) {
+            (true, true) => declared(&instance),
+            (true, false) if declared(&instance) != Resources::default().memory => declared(&instance),
+            (false, true) => self.part.instances.iter().map(declared).sum(),
+            _ => memory::capacity(),
+        };
         let assignment = Assignment {
-            folder: self.launcher.1.folder(&plan.label(instance)).into(),
-            memory: declared.unwrap_or_else(memory::capacity),
+            folder: self.launcher.store.folder(&plan.label(instance)).into(),
+            memory,
             board: self.position(instance),
             wires: own.copied().collect(),
             plan,

@@ -22,7 +22,12 @@ use crate::guest::{Reply, Request, Task, spawn_instance};
 use crate::{Host, Log, Program, Store, Values};
 
 /// What starts a container's instances.
-pub struct Launcher(Kind, pub(crate) Arc<dyn Store>);
+pub struct Launcher {
+    kind: Kind,
+    pub(crate) store: Arc<dyn Store>,
+    /// The scheduler kills a container that takes more memory than its instances have declared.
+    pub is_confined: bool,
+}
 
 enum Kind {
     Threads(Host),
@@ -70,17 +75,17 @@ impl Process {
 
 impl Launcher {
     pub(crate) fn threads(host: Host, store: Arc<dyn Store>) -> Self {
-        Self(Kind::Threads(host), store)
+        Self { kind: Kind::Threads(host), store, is_confined: false }
     }
 
     /// Runs a container's instances in this program, with their logs in this folder.
     pub fn processes(program: Program, logs: Log, container: usize, store: Arc<dyn Store>) -> Self {
-        Self(Kind::Processes(program, logs, container, None), store)
+        Self { kind: Kind::Processes(program, logs, container, None), store, is_confined: false }
     }
 
     /// Whether each instance has a process to itself.
     pub(crate) fn isolates(&self, plan: &ardea_plan::LogicalPlan) -> bool {
-        matches!(self.0, Kind::Processes(..)) && !plan.packing.shared_process
+        matches!(self.kind, Kind::Processes(..)) && !plan.packing.shared_process
     }
 
     /// Starts an instance, and returns the id of the process that it is in.
@@ -104,7 +109,7 @@ impl Launcher {
             log: None,
             task: Task::Work(Box::new(assignment), arena.boards().len()),
         };
-        let (socket, process) = match &mut self.0 {
+        let (socket, process) = match &mut self.kind {
             Kind::Threads(host) => {
                 let (ours, theirs) = UnixStream::pair()?;
                 spawn_instance(theirs, host.clone(), &label)?;

@@ -23,7 +23,7 @@ use crate::process::{Ports, run, wait_for};
 pub struct Options {
     /// Two ResourceManagers, between which [`Hadoop::fail_over`] switches.
     pub high_availability: bool,
-    /// Kerberos, with delegation tokens for HDFS that last a minute at most. Logs are then not
+    /// Kerberos, with delegation tokens for HDFS that last 100 seconds at most. Logs are then not
     /// aggregated, and stay under `NodeManager*/containers` in [`Hadoop::folder`].
     pub kerberos: bool,
 }

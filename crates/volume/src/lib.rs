@@ -53,6 +53,7 @@ pub trait Volume: Send + Sync {
     /// Makes a folder and those above it. A private one is for its owner alone.
     fn make_folder(&self, folder: &Path, is_private: bool) -> io::Result<()>;
     /// Makes a whole file appear in a folder that exists, unless there is one, and says if it did.
+    /// A writer that is killed may leave a draft, whose name starts with a dot.
     fn create(&self, path: &Path, content: &mut dyn Read) -> io::Result<bool>;
     /// Has a file hold bytes at an offset, where it holds these or nothing. An offset of 0 may make
     /// the file. If it ends before the offset, the error is [`ErrorKind::UnexpectedEof`].
@@ -93,6 +94,11 @@ pub fn of(path: &Path) -> io::Result<Arc<dyn Volume>> {
 /// A path that may be relative to a folder.
 pub fn join(base: &Path, path: &Path) -> PathBuf {
     if scheme(path).is_some() { path.to_owned() } else { base.join(path) }
+}
+
+/// A path that means the same from any folder.
+pub fn absolute(path: &Path) -> io::Result<PathBuf> {
+    if scheme(path).is_some() { Ok(path.to_owned()) } else { Ok(std::path::absolute(path)?.components().collect()) }
 }
 
 /// Turns the error for a missing file into nothing.

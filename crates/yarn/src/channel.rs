@@ -126,6 +126,7 @@ impl Channel {
                     let refusal = Refusal { class, message: without_trace(&message) }.into();
                     if is_passing { refusal } else { return Err(refusal) }
                 }
+                Ok(Err(HadoopError::GSSAPIError(.., cause))) => anyhow::bail!(crate::no_login(&cause)),
                 Ok(Err(error)) => return Err(error.into()),
             };
             tries += 1;

@@ -184,6 +184,12 @@ impl Config {
         ids.split(',').map(str::trim).map(address).collect()
     }
 
+    /// The host of the first ResourceManager.
+    pub fn resource_manager_host(&self) -> Result<String> {
+        let addresses = self.resource_managers("address", 8032)?;
+        Ok(addresses.iter().find_map(|it| it.rsplit_once(':')).unwrap_or_default().0.to_lowercase())
+    }
+
     /// Whether the cluster wants Kerberos.
     pub fn is_secure(&self) -> bool {
         self.get("hadoop.security.authentication").is_some_and(|it| !it.eq_ignore_ascii_case("simple"))

@@ -13,7 +13,7 @@ const PRIVATE: i32 = 2;
 const APPLICATION: i32 = 3;
 
 /// A file that a node copies for a container. The copy can be read and executed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Resource {
     /// Where it is, as in `hdfs://nameservice/path`. It mustn't change while the application runs.
     pub url: String,

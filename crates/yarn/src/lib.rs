@@ -54,6 +54,14 @@ pub fn runtime() -> &'static Runtime {
     &RUNTIME
 }
 
+/// Words for a failure of Kerberos, with what to do about it.
+pub fn no_login(cause: &str) -> String {
+    format!(
+        "Kerberos has no valid login ({}); get a ticket with `kinit`, or check the keytab",
+        cause.trim_matches(|it: char| it.is_whitespace() || it == '\0')
+    )
+}
+
 /// The variable that names a container's file of tokens.
 pub const TOKEN_FILE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 

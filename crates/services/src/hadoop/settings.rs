@@ -52,7 +52,7 @@ const SECURE: &str = "
     ignore.secure.ports.for.testing=true
     dfs.block.access.token.enable=true
     dfs.data.transfer.protection=authentication
-    dfs.namenode.delegation.token.max-lifetime=60000
+    dfs.namenode.delegation.token.max-lifetime=100000
     dfs.namenode.delegation.token.renew-interval=30000
     yarn.resourcemanager.proxy-user-privileges.enabled=true";
 
@@ -160,6 +160,7 @@ impl Hadoop {
         }
         if let Some(kerberos) = &self.kerberos {
             all += SECURE;
+            all += &format!("\nyarn.nodemanager.admin-env.KRB5_CONFIG={}", kerberos.configuration().display());
             let (keytab, realm) = (kerberos.service_keytab(), Kerberos::REALM);
             for (prefix, principal_key, keytab_key, principal) in [
                 ("dfs.namenode", "kerberos.principal", "keytab.file", "hdfs/_HOST"),

@@ -1,0 +1,96 @@
+//! What a command needs of a scheduler, from outside the topology.
+
+use std::any::Any;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ardea_master::Outcome;
+use ardea_runtime::{Description, clock};
+
+use crate::local;
+use crate::package::{LOGS, Package};
+
+/// What a scheduler knows of a run.
+pub enum Life {
+    /// It has a master, or is about to.
+    Alive,
+    /// It is yet to be given one, for this reason.
+    Waiting(String),
+    /// Nothing of it runs.
+    Gone(Outcome),
+}
+
+pub trait Platform: Send {
+    /// A name for a new run, unless the topology can't fit.
+    fn name_run(&mut self, description: &Description) -> Result<String>;
+    /// Keeps others from submitting into a folder of runs, until the result is dropped.
+    fn take_turn(&self, runs: &Path) -> Result<Box<dyn Any>>;
+    /// Whether a submit has that turn, and may be yet to start its run.
+    fn is_taken(&self, runs: &Path) -> bool;
+    /// Gives a run its own copies of the executables.
+    fn ship(&mut self, package: &mut Package) -> Result<()>;
+    /// Has a run's master started.
+    fn start(&mut self, package: &Package, description: &Description) -> Result<()>;
+    fn probe(&mut self, run: &str, folder: &Path) -> Result<Life>;
+    /// Starts another master if there is none and the scheduler wouldn't, and says if it has one now.
+    fn revive(&self, _folder: &Path) -> bool {
+        false
+    }
+    /// Sees to it that nothing is left of a run that has been recorded as over.
+    fn end(&mut self, run: &str) -> Result<()>;
+}
+
+/// The local scheduler.
+pub struct Machine;
+
+impl Platform for Machine {
+    fn name_run(&mut self, _: &Description) -> Result<String> {
+        Ok(format!("{}-{:08x}", clock().as_secs(), fastrand::u32(..)))
+    }
+
+    fn take_turn(&self, runs: &Path) -> Result<Box<dyn Any>> {
+        let turn = File::open(runs)?;
+        turn.lock()?;
+        Ok(Box::new(turn))
+    }
+
+    fn is_taken(&self, runs: &Path) -> bool {
+        File::open(runs).is_ok_and(|it| it.try_lock().is_err())
+    }
+
+    fn ship(&mut self, package: &mut Package) -> Result<()> {
+        let copy = |from: &OsStr, folder| {
+            let to = package.file(folder).join(Path::new(from).file_name().unwrap_or_default());
+            fs::create_dir(package.file(folder)).and_then(|()| fs::copy(from, &to)).map(|_| to.into_os_string())
+        };
+        let ardea = copy(&package.ardea, "engine")?;
+        package.program.path =
+            if package.program.path == package.ardea { ardea.clone() } else { copy(&package.program.path, "topology")? };
+        package.ardea = ardea;
+        Ok(())
+    }
+
+    fn start(&mut self, package: &Package, _: &Description) -> Result<()> {
+        local::revive(package).context("can't start the master")
+    }
+
+    fn probe(&mut self, run: &str, folder: &Path) -> Result<Life> {
+        if local::is_alive(run) {
+            return Ok(Life::Alive);
+        }
+        let log = fs::read_to_string(folder.join(LOGS).join("master.log")).unwrap_or_default();
+        let last = log.lines().last().unwrap_or("nothing");
+        Ok(Life::Gone(Outcome::Failed(format!("its master and containers are all gone. The master last said: {last}"))))
+    }
+
+    fn revive(&self, folder: &Path) -> bool {
+        Package::read(folder).is_ok_and(|it| local::revive(&it).is_ok())
+    }
+
+    fn end(&mut self, run: &str) -> Result<()> {
+        local::kill(run, |_| true);
+        Ok(())
+    }
+}

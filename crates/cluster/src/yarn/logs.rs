@@ -1,0 +1,103 @@
+//! Copies a container's logs to the store as they grow, so that reading them needs no node, and
+//! they outlast the application whether or not the cluster aggregates logs.
+//!
+//! Each process has its own series of files, in which a line is its log's name, a tab and its text.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use ardea_runtime::{Log, clock};
+use ardea_volume::found;
+
+use crate::Logs;
+use crate::package::{LOGS, Package, discard};
+
+const PERIOD: Duration = Duration::from_secs(1);
+const BATCH: usize = 4 << 20;
+/// The files that are kept of a series.
+const KEPT: u64 = 4;
+
+struct Series {
+    /// Its files' path, up to their number.
+    stem: PathBuf,
+    limit: u64,
+    number: u64,
+    len: u64,
+    unsent: Vec<u8>,
+}
+
+impl Series {
+    fn path(&self, number: u64) -> PathBuf {
+        self.stem.with_added_extension(format!("{number:06}"))
+    }
+
+    /// Tries until it works, since the lines have been read for good.
+    fn send(&mut self) {
+        let path = self.path(self.number);
+        while !self.unsent.is_empty() && ardea_volume::of(&path).and_then(|it| it.write_at(&path, self.len, &self.unsent)).is_err() {
+            thread::sleep(PERIOD);
+        }
+        self.len += std::mem::take(&mut self.unsent).len() as u64;
+        if self.len > self.limit {
+            (self.number, self.len) = (self.number + 1, 0);
+            self.number.checked_sub(KEPT).inspect(|&old| discard(&self.path(old)));
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Shipper(Arc<Mutex<(Logs, Series)>>);
+
+impl Shipper {
+    /// Ships the logs in a folder from now on.
+    pub fn start(logs: &Log, package: &Package) -> Self {
+        let name = format!("{:013}-{:08x}", clock().as_millis(), fastrand::u32(..));
+        let series = Series { stem: package.folder().join(LOGS).join(name), limit: logs.limit, number: 0, len: 0, unsent: Vec::new() };
+        let this = Self(Arc::new(Mutex::new((Logs::new(logs.path.clone().into()), series))));
+        let shipper = this.clone();
+        thread::spawn(move || {
+            loop {
+                thread::sleep(PERIOD);
+                shipper.ship();
+            }
+        });
+        this
+    }
+
+    /// Ships what has been written so far.
+    pub fn ship(&self) {
+        let (logs, series) = &mut *self.0.lock().expect("no panic under the lock");
+        let _ = logs.read(|_| true, false, |name, line| {
+            [name.as_bytes(), b"\t", line, b"\n"].iter().for_each(|it| series.unsent.extend_from_slice(it));
+            (series.unsent.len() > BATCH).then(|| series.send());
+            Ok(())
+        });
+        series.send();
+    }
+}
+
+/// Visits the whole lines that lie beyond the offsets, and moves those on.
+pub fn read(
+    folder: &Path,
+    offsets: &mut HashMap<PathBuf, u64>,
+    mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let (volume, mut line) = (ardea_volume::of(folder)?, Vec::new());
+    for name in std::collections::BTreeSet::from_iter(volume.list(folder)?) {
+        let Some(mut file) = found(volume.open(&folder.join(&name)))?.map(BufReader::new) else { continue };
+        let offset = offsets.entry(name).or_default();
+        file.seek(SeekFrom::Start(*offset))?;
+        line.clear();
+        while file.read_until(b'\n', &mut line)? > 0 && line.pop() == Some(b'\n') {
+            let (name, text) = line.split_at(line.iter().position(|&it| it == b'\t').unwrap_or_default());
+            visit(&String::from_utf8_lossy(name), text.get(1..).unwrap_or_default())?;
+            *offset += line.len() as u64 + 1;
+            line.clear();
+        }
+    }
+    Ok(())
+}

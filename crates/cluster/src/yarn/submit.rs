@@ -1,0 +1,212 @@
+//! The commands' side of YARN: staging, submitting, and asking after an application.
+
+use std::any::Any;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ardea_master::Outcome;
+use ardea_plan::{Place, Problems, suggest};
+use ardea_runtime::{Description, clock};
+use ardea_volume::{Volume, found};
+use ardea_yarn::{Application, Client, Life as Stage, Outcome as End, Refusal, Report, Resource, Size};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{ARDEA, FOLDER_KEY, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens};
+use crate::package::{Package, discard};
+use crate::platform::{Life, Platform};
+
+const MASTER: Size = Size { megabytes: 256, cores: 1 };
+/// A site's own limit is lower.
+const ATTEMPTS: (u32, Duration) = (100, Duration::from_secs(300));
+/// A turn that lasts this long is taken to be that of a submit which was cut off.
+const TURN: Duration = Duration::from_secs(10);
+/// How long a master has to unregister, after it has recorded the end.
+const FAREWELL: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(50);
+
+pub struct Yarn {
+    hadoop: Hadoop,
+    client: Client,
+}
+
+struct Turn(PathBuf);
+
+impl Turn {
+    fn of(runs: &Path) -> PathBuf {
+        runs.with_added_extension("turn")
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        discard(&self.0);
+    }
+}
+
+fn mistake(place: &str, message: String) -> anyhow::Error {
+    Problems::from(Place::named(place).problem(message)).into()
+}
+
+impl Yarn {
+    pub fn new(hadoop: Hadoop) -> Result<Self> {
+        Ok(Self { client: Client::new(&hadoop.config)?, hadoop })
+    }
+
+    fn resource(&self, path: &Path, is_cached: bool) -> Result<Resource> {
+        let (info, (system, _, path)) = (self.hadoop.hdfs.info(path)?, self.hadoop.hdfs.locate(path)?);
+        let modified = info.modified.0 as u64 * 1000 + info.modified.1 as u64 / 1_000_000;
+        Ok(Resource { url: system + &path, bytes: info.len, modified, is_cached })
+    }
+
+    /// Uploads an executable under its content's hash, unless that is there. Nodes keep it too.
+    fn cache(&self, store: &Path, executable: &Path) -> Result<Resource> {
+        let open = || File::open(executable).with_context(|| format!("can't read `{}`", executable.display()));
+        let (mut hash, mut reader) = (Xxh3::new(), BufReader::with_capacity(1 << 20, open()?));
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            let len = bytes.len();
+            hash.update(bytes);
+            reader.consume(len);
+        }
+        let (hdfs, path) = (&self.hadoop.hdfs, store.join(format!("executables/{:032x}", hash.digest128())));
+        if found(hdfs.info(&path))?.is_none() {
+            hdfs.make_folder(&path.with_file_name(""), true)?;
+            hdfs.create(&path, &mut open()?)?;
+        }
+        self.resource(&path, true)
+    }
+
+    fn why_waiting(&mut self, run: &str, Report { queue, diagnostics, .. }: Report) -> Result<String> {
+        // The scheduler puts the time before its words, and its arithmetic after them.
+        let words = diagnostics.strip_prefix('[').and_then(|it| it.split_once("] ")).map_or(&*diagnostics, |it| it.1);
+        let words = words.split(" Details :").next().unwrap_or_default().trim();
+        let cure = match words {
+            _ if !self.client.nodes()?.iter().any(|it| it.is_running) => " No node is healthy; see `yarn node -list -all`.",
+            it if it.contains("AM resource limit") => {
+                " End another application, choose another `--queue`, or raise the queue's `maximum-am-resource-percent`."
+            }
+            it if it.contains("waiting for resources") => " Make room in the queue, or choose another `--queue`.",
+            _ => "",
+        };
+        Ok(format!("{run} waits in the queue `{queue}`: {words}{cure}"))
+    }
+}
+
+impl Platform for Yarn {
+    fn name_run(&mut self, Description { plan, packing }: &Description) -> Result<String> {
+        let (id, most) = self.client.new_application()?;
+        let sizes = packing.0.iter().map(|it| size_of(it.size)).enumerate();
+        let Some((container, Size { megabytes, cores })) =
+            sizes.into_iter().find(|(_, it)| it.megabytes > most.megabytes || it.cores > most.cores)
+        else {
+            return Ok(id.to_string());
+        };
+        let message = format!(
+            "container {container} needs {megabytes} MiB and {cores} cores, and the cluster grants at most {} MiB \
+             and {} cores; use more `--containers`, or lower the components' `resources`",
+            most.megabytes, most.cores
+        );
+        Err(mistake(&plan.name, message))
+    }
+
+    fn take_turn(&self, runs: &Path) -> Result<Box<dyn Any>> {
+        let (hdfs, path, mut holder) = (&self.hadoop.hdfs, Turn::of(runs), (None, Instant::now()));
+        while !hdfs.create(&path, &mut io::empty())? {
+            std::thread::sleep(POLL * 4);
+            match found(hdfs.info(&path))?.map(|it| it.modified) {
+                made if made != holder.0 => holder = (made, Instant::now()),
+                _ if holder.1.elapsed() > TURN => hdfs.remove(&path)?,
+                _ => {}
+            }
+        }
+        Ok(Box::new(Turn(path)))
+    }
+
+    fn is_taken(&self, runs: &Path) -> bool {
+        self.hadoop.hdfs.info(&Turn::of(runs)).is_ok_and(|it| clock().as_secs().abs_diff(it.modified.0 as u64) < 60)
+    }
+
+    fn ship(&mut self, package: &mut Package) -> Result<()> {
+        let (cluster, mut config) = (&package.namespace.cluster, self.hadoop.config.clone());
+        let ardea = self.cache(&cluster.store, cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()))?;
+        let mut files = vec![(ARDEA, ardea)];
+        if package.program.path != package.ardea {
+            files.push((TOPOLOGY, self.cache(&cluster.store, package.program.path.as_ref())?));
+        }
+        package.program.path = format!("./{}", files[files.len() - 1].0).into();
+        config.set(FOLDER_KEY, &package.folder().to_string_lossy());
+        if let Some(keytab) = config.keytab.clone() {
+            config.set(PRINCIPAL_KEY, &keytab.principal);
+            package.write(KEYTAB, &fs::read(keytab.path)?)?;
+        }
+        package.write(SITE, config.to_xml().as_bytes())?;
+        files.push((SITE, self.resource(&package.file(SITE), false)?));
+        // A node uploads logs to the default file system, with the application's tokens.
+        let _ = self.hadoop.hdfs.locate("hdfs:///".as_ref());
+        package.shipment = super::Shipment {
+            files: files.into_iter().map(|(name, it)| (name.to_owned(), it)).collect(),
+            racks: self.client.nodes()?.into_iter().map(|it| (it.host, it.rack)).collect(),
+            systems: self.hadoop.hdfs.used(),
+        };
+        Ok(())
+    }
+
+    fn start(&mut self, package: &Package, _: &Description) -> Result<()> {
+        let (cluster, config) = (&package.namespace.cluster, &self.hadoop.config);
+        let mut master = package.shipment.launch(&["yarn-master"], tokens::for_submit(&self.hadoop, &package.shipment)?);
+        if config.keytab.is_some() {
+            master.files.insert(KEYTAB.to_owned(), self.resource(&package.file(KEYTAB), false)?);
+        }
+        let application = Application {
+            name: package.name.clone(),
+            kind: "Ardea".to_owned(),
+            queue: cluster.queue.clone(),
+            label: cluster.node_label.clone(),
+            tags: cluster.tags.clone(),
+            master,
+            size: MASTER,
+            attempts: ATTEMPTS,
+        };
+        let refusal = match self.client.submit(package.run.parse()?, &application) {
+            Ok(Report { life: Stage::Ended(End::Failed), diagnostics, .. }) => diagnostics,
+            Err(error) if !Refusal::class_of(&error).is_empty() => error.to_string(),
+            submitted => return submitted.map(drop),
+        };
+        let queues = self.client.queues().unwrap_or_default();
+        let is_known = |queue: &str| queues.iter().any(|it| it.rsplit('.').next() == queue.rsplit('.').next());
+        let cure = match cluster.queue.as_deref().unwrap_or("default") {
+            queue if !queues.is_empty() && !is_known(queue) => {
+                format!("\nthere is no queue `{queue}` for `--queue` to name; {}", suggest(queue, &queues))
+            }
+            _ if refusal.contains("label") => "\ncheck `node_label` against `yarn cluster --list-node-labels`".to_owned(),
+            _ => String::new(),
+        };
+        Err(mistake(&package.namespace.to_string(), format!("YARN refused it: {refusal}{cure}")))
+    }
+
+    fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {
+        let Some(report) = self.client.report(run.parse()?)? else {
+            return Ok(Life::Gone(Outcome::Failed(format!("the ResourceManager doesn't know {run}"))));
+        };
+        Ok(match report.life {
+            Stage::Submitted | Stage::Running => Life::Alive,
+            Stage::Accepted => Life::Waiting(self.why_waiting(run, report)?),
+            Stage::Ended(End::Killed) => Life::Gone(Outcome::Stopped),
+            Stage::Ended(End::Succeeded) => Life::Gone(Outcome::Finished),
+            Stage::Ended(End::Failed) => Life::Gone(Outcome::Failed(explain(&report.diagnostics))),
+        })
+    }
+
+    fn end(&mut self, run: &str) -> Result<()> {
+        let (id, started) = (run.parse()?, Instant::now());
+        loop {
+            match self.client.report(id)?.map(|it| it.life) {
+                None | Some(Stage::Ended(_)) => return Ok(()),
+                Some(Stage::Running) if started.elapsed() < FAREWELL => std::thread::sleep(POLL),
+                Some(_) => return self.client.kill(id),
+            }
+        }
+    }
+}
