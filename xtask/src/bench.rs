@@ -12,7 +12,7 @@ use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
 use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{containers, nexmark, recovery, target, yaml};
+use crate::{containers, nexmark, recovery, target, yaml, yarn};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
@@ -24,6 +24,7 @@ enum Workload {
     Nexmark,
     Recovery,
     Footprint,
+    Yarn,
 }
 
 #[derive(clap::Args)]
@@ -122,6 +123,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Latency => latency(&programs, options, &mut results)?,
             Workload::Nexmark => nexmark::run(&programs, options, &mut results)?,
             Workload::Recovery => recovery::run(&programs, options, &mut results)?,
+            Workload::Yarn => yarn::run(options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,
             Workload::Footprint => {
                 (0..options.runs).try_for_each(|_| footprint(&corpus, &mut results))?

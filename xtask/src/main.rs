@@ -10,6 +10,7 @@ mod recovery;
 mod test;
 mod with;
 mod yaml;
+mod yarn;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};

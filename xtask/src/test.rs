@@ -15,6 +15,8 @@ pub enum Suite {
     Zookeeper,
     /// Those that start an S3 server
     S3,
+    /// Those that start HDFS, YARN and Kerberos
+    Yarn,
     /// Those that cut a network or fill a disk, in namespaces of their own
     Namespaces,
     /// Those that kill a process at a chosen system call
@@ -37,6 +39,7 @@ impl Suite {
                 "weed version",
                 "SeaweedFS (conda-forge has `seaweedfs`), with `weed` on the path",
             )),
+            Self::Yarn => Some(("which mvn krb5kdc kadmin.local kinit", "maven, a JDK, and Debian's krb5-kdc, krb5-admin-server and krb5-user")),
             Self::Namespaces => Some((
                 "unshare --map-root-user --net ip link",
                 "iproute2, and allow user namespaces",
@@ -50,13 +53,14 @@ impl Suite {
             Self::Lint => &[
                 "cargo fmt --all --check",
                 "cargo clippy --locked --workspace --all-targets -- -D warnings",
-                "cargo doc --locked --no-deps -p ardea",
+                "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace -- --skip zookeeper --skip on_s3 --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace -- --skip zookeeper --skip on_s3 --skip on_yarn --skip under_strace --skip in_namespaces",
             ],
             Self::Zookeeper => &["cargo test --locked --workspace zookeeper"],
             Self::S3 => &["cargo test --locked --workspace on_s3"],
+            Self::Yarn => &["cargo test --locked --workspace on_yarn"],
             Self::Namespaces => &["cargo test --locked --workspace in_namespaces"],
             Self::Strace => &["cargo test --locked --workspace under_strace"],
             Self::Shell => &["shellcheck .ci/run"],

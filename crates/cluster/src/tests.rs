@@ -2,6 +2,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use ardea_master::{Manifest, Outcome, Saved, State};
+use ardea_volume::Volume;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::checkpoints::{Checkpoints, seal, unseal};
@@ -180,6 +181,27 @@ fn a_replaced_master_commits_and_deletes_nothing_on_s3() {
     fence(
         serde_json::json!({"checkpoints": format!("s3://{}", ardea_services::S3::BUCKET), "s3": settings}),
     );
+}
+
+#[test]
+fn hdfs_conforms_and_fences_on_yarn() {
+    let hadoop = ardea_services::Hadoop::start(Default::default()).unwrap();
+    let hdfs = ardea_hdfs::Hdfs::new(ardea_yarn::Config::read(&hadoop.conf_dir()).unwrap()).mount();
+    conform(|| Folder("hdfs:///registry".into()));
+    fence(serde_json::json!({"checkpoints": "hdfs:///checkpoints"}));
+
+    // A batch is published again after its writer has died halfway, and again after that.
+    let path = std::path::Path::new("hdfs:///part");
+    hdfs.write_at(path, 0, b"one ").unwrap();
+    let other = ardea_yarn::Config::read(&hadoop.conf_dir()).unwrap().hdfs(&hdfs.locate(path).unwrap().0).unwrap();
+    let _dead = ardea_yarn::runtime().block_on(async {
+        let mut writer = other.append("/part").await.unwrap();
+        writer.write_bytes("tw".into()).await.unwrap();
+        writer.hsync().await.map(|()| writer).unwrap()
+    });
+    (0..2).for_each(|_| hdfs.write_at(path, 4, b"two").unwrap());
+    assert_eq!(hdfs.write_at(path, 8, b"gap").unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(hdfs.read(path).unwrap(), b"one two");
 }
 
 #[test]

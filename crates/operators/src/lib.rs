@@ -16,7 +16,7 @@ mod windows;
 mod words;
 
 pub use aggregate::{Aggregate, Count, Function};
-pub use file::{File, Line};
+pub use file::{File, Line, Section};
 pub use fold::{Fold, Totals};
 pub use join::{Cross, Interval, Lookup, Pairs};
 pub use json::{JsonLines, Named, Typed, text_of};

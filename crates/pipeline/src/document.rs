@@ -84,6 +84,11 @@ impl<'a> Value<'a> {
         text.trim().parse().ok().or_else(refuse)
     }
 
+    pub fn integer(self) -> Option<i64> {
+        let (key, text) = (self.key, self.text()?);
+        text.trim().parse().ok().or_else(|| self.refuse(format!("`{key}` takes a whole number, not `{text}`")))
+    }
+
     pub fn duration(self) -> Option<Duration> {
         let (key, text) = (self.key, self.text()?);
         let refuse =

@@ -12,3 +12,4 @@ mod stores;
 mod time;
 mod wordcount;
 mod yaml;
+mod yarn;
