@@ -30,6 +30,8 @@ enum Task {
     Bench(bench::Options),
     /// Run a command beside real services on loopback, and then stop them
     With(with::Options),
+    /// Build an `ardea` that runs wherever glibc is 2.17 or later, and print its path
+    Portable,
 }
 
 fn main() -> Result<ExitCode> {
@@ -40,9 +42,19 @@ fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Test { suite } => test::run(suite)?,
         Task::Bench(options) => bench::run(&options)?,
+        Task::Portable => portable()?,
         Task::With(options) => return with::run(&options, &directory),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn portable() -> Result<()> {
+    let advice = "install `cargo-zigbuild` and `zig`, which conda-forge has";
+    ensure!(succeeds("cargo-zigbuild --version"), advice);
+    let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    execute(&mut command(&format!("cargo zigbuild --locked --release -p ardea-cli --target {triple}.2.17")))?;
+    println!("{}", target().join(triple).join("release/ardea").display());
+    Ok(())
 }
 
 fn target() -> PathBuf {

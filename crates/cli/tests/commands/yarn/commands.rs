@@ -10,7 +10,7 @@ const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 #[test]
 fn commands_and_mistakes_on_yarn() {
     let site = Site::start(Options::default());
-    for part in [manage, mistakes, arguments_and_failures, shell, preemption, waiting] {
+    for part in [manage, docs, mistakes, arguments_and_failures, shell, preemption, waiting] {
         part(&site);
         site.configure("");
     }
@@ -48,6 +48,15 @@ fn manage(site @ Site { home, .. }: &Site) {
     assert_eq!((open.count(), files.contains("/package"), files.matches("executables/").count()), (0, false, 1), "{files}");
     home.ardea("kill count --purge").expect(0, &[]);
     assert!(!site.tool(Tool::Fs, "-ls -R /user").contains("count"));
+}
+
+fn docs(Site { home, hadoop, .. }: &Site) {
+    let page = include_str!("../../../../../docs/yarn.md");
+    let block = |fence| page.split(fence).nth(1).unwrap().split_once("```").unwrap().0;
+    home.write("clusters.yaml", block("```text\n").replace("/etc/hadoop/conf", hadoop.conf_dir().to_str().unwrap()));
+    home.ardea("list --cluster production").expect(0, &[]);
+    let said = block("```sh\n").lines().map(|it| home.ardea(&it.replace("ardea ", "").replace("examples/", "@")).expect(0, &[]).stdout);
+    assert!(String::from_iter(said).contains(&format!(r#"{{"word":"größe","count":{LINES}}}"#)));
 }
 
 fn mistakes(site @ Site { home, hadoop, .. }: &Site) {
