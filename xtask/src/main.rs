@@ -52,7 +52,9 @@ fn portable() -> Result<()> {
     let advice = "install `cargo-zigbuild` and `zig`, which conda-forge has";
     ensure!(succeeds("cargo-zigbuild --version"), advice);
     let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    execute(&mut command(&format!("cargo zigbuild --locked --release -p ardea-cli --target {triple}.2.17")))?;
+    execute(&mut command(&format!(
+        "cargo zigbuild --locked --release -p ardea-cli --target {triple}.2.17"
+    )))?;
     println!("{}", target().join(triple).join("release/ardea").display());
     Ok(())
 }

@@ -39,7 +39,10 @@ impl Suite {
                 "weed version",
                 "SeaweedFS (conda-forge has `seaweedfs`), with `weed` on the path",
             )),
-            Self::Yarn => Some(("which mvn krb5kdc kadmin.local kinit", "maven, a JDK, and Debian's krb5-kdc, krb5-admin-server and krb5-user")),
+            Self::Yarn => Some((
+                "which mvn krb5kdc kadmin.local kinit",
+                "maven, a JDK, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
+            )),
             Self::Namespaces => Some((
                 "unshare --map-root-user --net ip link",
                 "iproute2, and allow user namespaces",

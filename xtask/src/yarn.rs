@@ -19,7 +19,8 @@ const SETTLE: Duration = Duration::from_secs(5);
 /// Starts a command, and returns the seconds until a file appears. The job then settles.
 fn time_until(command: &mut Command, mark: &Path) -> Result<(f64, std::process::Child)> {
     let _ = std::fs::remove_file(mark);
-    let (started, child) = (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let (started, child) =
+        (Instant::now(), command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
     while !mark.exists() {
         ensure!(started.elapsed().as_secs() < 120, "the job didn't start");
         std::thread::sleep(Duration::from_millis(5));
@@ -30,7 +31,8 @@ fn time_until(command: &mut Command, mark: &Path) -> Result<(f64, std::process::
 }
 
 pub fn run(options: &Options, results: &mut Results) -> Result<()> {
-    let (hadoop, notes) = (Hadoop::start(Default::default())?, std::path::absolute(home().join("yarn-notes"))?);
+    let (hadoop, notes) =
+        (Hadoop::start(Default::default())?, std::path::absolute(home().join("yarn-notes"))?);
     std::fs::create_dir_all(&notes)?;
     let ardea = |words: &str| {
         let mut command = cli(words);
@@ -40,12 +42,29 @@ pub fn run(options: &Options, results: &mut Results) -> Result<()> {
     // The first round warms the cluster's own JVMs.
     for round in 0..=options.runs {
         let mut submit = ardea("submit --fresh --set workload=recovery --set keys=2");
-        submit.arg(format!("--set=notes={}", notes.display())).arg(target().join("release/ardea-bench"));
+        submit
+            .arg(format!("--set=notes={}", notes.display()))
+            .arg(target().join("release/ardea-bench"));
         let (seconds, mut submit) = time_until(&mut submit, &notes.join("processed0"))?;
-        let status: Value = serde_json::from_slice(&measure(&mut ardea("status bench --json"))?.stdout)?;
-        let size = |process: &Value| anyhow::Ok(family(process["pid"].as_u64().context("a process")? as u32).into_iter().map(megabytes).sum());
-        let values = [("seconds to start", seconds), ("MB, master", size(&status["master"])?), ("MB, container", size(&status["containers"][0])?)];
-        results.add(if round == 0 { "yarn: Ardea, on a cold cluster" } else { "yarn: Ardea" }, &values);
+        let status: Value =
+            serde_json::from_slice(&measure(&mut ardea("status bench --json"))?.stdout)?;
+        let size = |process: &Value| {
+            anyhow::Ok(
+                family(process["pid"].as_u64().context("a process")? as u32)
+                    .into_iter()
+                    .map(megabytes)
+                    .sum(),
+            )
+        };
+        let values = [
+            ("seconds to start", seconds),
+            ("MB, master", size(&status["master"])?),
+            ("MB, container", size(&status["containers"][0])?),
+        ];
+        results.add(
+            if round == 0 { "yarn: Ardea, on a cold cluster" } else { "yarn: Ardea" },
+            &values,
+        );
         submit.wait().map_err(Into::into).and_then(|_| measure(&mut ardea("kill bench")))?;
 
         let (mut shell, mark) = (hadoop.tool(Tool::DistributedShell), notes.join("shell"));
@@ -56,8 +75,12 @@ pub fn run(options: &Options, results: &mut Results) -> Result<()> {
             let words = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             words.contains("distributedshell.ApplicationMaster\0")
         };
-        let nodes = (0..Hadoop::NODES).filter_map(|it| hadoop.pid(ardea_services::Daemon::NodeManager(it)));
-        let values = [("seconds to start", seconds), ("MB, master", nodes.flat_map(family).filter(is_master).map(megabytes).sum())];
+        let nodes =
+            (0..Hadoop::NODES).filter_map(|it| hadoop.pid(ardea_services::Daemon::NodeManager(it)));
+        let values = [
+            ("seconds to start", seconds),
+            ("MB, master", nodes.flat_map(family).filter(is_master).map(megabytes).sum()),
+        ];
         (round > 0).then(|| results.add("yarn: distributed shell", &values));
         shell.wait()?;
     }

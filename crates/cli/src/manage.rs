@@ -77,7 +77,10 @@ pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
 pub fn status(topology: &Named) -> Result<()> {
     let snapshot = topology.client()?.status()?;
     if snapshot.master.is_none() && !snapshot.status.has_ended() {
-        say(snapshot.waiting.as_deref().unwrap_or("the master doesn't answer, so this is the status that it last stored"));
+        say(snapshot
+            .waiting
+            .as_deref()
+            .unwrap_or("the master doesn't answer, so this is the status that it last stored"));
     }
     if topology.json {
         conclude(&topology.name, &snapshot, true)
@@ -118,11 +121,7 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
                 Client::purge(&topology.target.namespace()?, &topology.name)?;
             }
             let status = Status { state: State::Stopped, ..Status::default() };
-            conclude(
-                &topology.name,
-                &killed.unwrap_or(status.into()),
-                topology.json,
-            )
+            conclude(&topology.name, &killed.unwrap_or(status.into()), topology.json)
         }
     }
 }

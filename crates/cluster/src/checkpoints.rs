@@ -71,17 +71,22 @@ impl Checkpoints {
     /// Opens it, and makes its folder if that is on this machine.
     pub fn open(namespace: &Namespace, name: &str) -> Result<Self> {
         let root = namespace.cluster.checkpoints.join(&namespace.key).join(name);
-        let (place, direct) = (root.display().to_string(), ardea_volume::scheme(&root).is_none().then(|| root.join(FILES)));
+        let (place, direct) = (
+            root.display().to_string(),
+            ardea_volume::scheme(&root).is_none().then(|| root.join(FILES)),
+        );
         let open = || {
             direct.iter().try_for_each(|it| ardea_volume::of(it)?.make_folder(it, true))?;
             objects::open(&root, &namespace.cluster.s3)
         };
-        let objects = open().with_context(|| format!("can't use the checkpoint store `{place}`"))?;
+        let objects =
+            open().with_context(|| format!("can't use the checkpoint store `{place}`"))?;
         Ok(Self { objects, place, direct, cache: PathBuf::new() })
     }
 
     fn call<T>(&self, work: impl FnOnce(&dyn Objects) -> Result<T>) -> Result<T> {
-        work(&*self.objects).with_context(|| format!("can't use the checkpoint store `{}`", self.place))
+        work(&*self.objects)
+            .with_context(|| format!("can't use the checkpoint store `{}`", self.place))
     }
 
     fn list(&self, folder: &str) -> Result<Vec<String>> {
@@ -108,7 +113,9 @@ impl Checkpoints {
     /// A draft, named `.NAME.RANDOM`, goes when `NAME` would.
     fn delete(&self, folder: &str, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
         let is_doomed = |name: &str| {
-            is_doomed(name.strip_prefix('.').and_then(|it| it.rsplit_once('.')).map_or(name, |it| it.0))
+            is_doomed(
+                name.strip_prefix('.').and_then(|it| it.rsplit_once('.')).map_or(name, |it| it.0),
+            )
         };
         let mut doomed = self.list(folder)?.into_iter().filter(|it| is_doomed(it));
         doomed.try_for_each(|name| self.call(|it| it.delete(&format!("{folder}/{name}"))))
@@ -209,7 +216,9 @@ impl ardea_runtime::Store for Checkpoints {
             let mut paths = names.iter().map(|it| folder.join(it)).chain([folder.to_owned()]);
             return self.call(|_| Ok(paths.try_for_each(|it| File::open(it)?.sync_all())?));
         }
-        let upload = |name| self.call(|it| it.upload(&format!("{FILES}/{name}"), File::open(folder.join(name))?));
+        let upload = |name| {
+            self.call(|it| it.upload(&format!("{FILES}/{name}"), File::open(folder.join(name))?))
+        };
         names.iter().try_for_each(upload)
     }
 
@@ -219,7 +228,8 @@ impl ardea_runtime::Store for Checkpoints {
         }
         self.call(|it| {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            Ok(it.download(&format!("{FILES}/{name}"), file.as_file_mut())? && file.persist(folder.join(name)).map(|_| true)?)
+            Ok(it.download(&format!("{FILES}/{name}"), file.as_file_mut())?
+                && file.persist(folder.join(name)).map(|_| true)?)
         })
     }
 

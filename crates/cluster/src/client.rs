@@ -62,7 +62,16 @@ impl Client {
         registry: Registry,
         platform: Box<dyn Platform>,
     ) -> Self {
-        Self { namespace, name, run, registry, platform, revivals: REVIVALS, waiting: None, on_wait: None }
+        Self {
+            namespace,
+            name,
+            run,
+            registry,
+            platform,
+            revivals: REVIVALS,
+            waiting: None,
+            on_wait: None,
+        }
     }
 
     /// The id of its application, if YARN runs it.
@@ -79,8 +88,18 @@ impl Client {
                 format!("there is no topology `{name}`; {}", suggest(name, namespace.names()?)),
             ));
         };
-        let (platform, namespace, name) = (namespace.platform()?, namespace.clone(), name.to_owned());
-        Ok(Self { namespace, name, run, registry, platform, revivals: 0, waiting: None, on_wait: None })
+        let (platform, namespace, name) =
+            (namespace.platform()?, namespace.clone(), name.to_owned());
+        Ok(Self {
+            namespace,
+            name,
+            run,
+            registry,
+            platform,
+            revivals: 0,
+            waiting: None,
+            on_wait: None,
+        })
     }
 
     fn registry(namespace: &Namespace, name: &str) -> Result<Registry> {
@@ -93,7 +112,10 @@ impl Client {
     pub fn purge(namespace: &Namespace, name: &str) -> Result<()> {
         Self::registry(namespace, name)?.delete()?;
         let (runs, mut platform) = (namespace.runs(name), namespace.platform()?);
-        ardea_volume::of(&runs)?.list(&runs)?.iter().try_for_each(|it| platform.end(&it.to_string_lossy()))?;
+        ardea_volume::of(&runs)?
+            .list(&runs)?
+            .iter()
+            .try_for_each(|it| platform.end(&it.to_string_lossy()))?;
         discard(&runs);
         crate::Checkpoints::open(namespace, name)?.remove()
     }
@@ -109,8 +131,13 @@ impl Client {
 
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
-        self.watch(None, Duration::from_secs(3), |_| true)
-            .or_else(|_| Ok(Snapshot { waiting: self.waiting.take(), application: self.application(), ..self.read()?.status.into() }))
+        self.watch(None, Duration::from_secs(3), |_| true).or_else(|_| {
+            Ok(Snapshot {
+                waiting: self.waiting.take(),
+                application: self.application(),
+                ..self.read()?.status.into()
+            })
+        })
     }
 
     /// Ends it, by force if no master answers.
@@ -183,11 +210,17 @@ impl Client {
                     })
                 });
             match attempt {
-                Err(error) if !error.is::<Problems>() && heard_at.elapsed() > patience && !self.is_patient() => {
+                Err(error)
+                    if !error.is::<Problems>()
+                        && heard_at.elapsed() > patience
+                        && !self.is_patient() =>
+                {
                     bail!("can't reach the master of `{}`: {error:#}", self.name)
                 }
                 Err(error) if !error.is::<Problems>() => self.see_to_master(heard_at.elapsed()),
-                settled => return settled.map(|it| Snapshot { application: self.application(), ..it }),
+                settled => {
+                    return settled.map(|it| Snapshot { application: self.application(), ..it });
+                }
             }
         }
     }
@@ -198,8 +231,12 @@ impl Client {
 
     /// Waits a little for a master, or ends a run that has nothing left to start one.
     fn see_to_master(&mut self, waited: Duration) {
-        std::thread::sleep((waited / 16).clamp(Duration::from_millis(2), Duration::from_millis(200)));
-        if waited < Duration::from_millis(200) || self.platform.is_taken(&self.namespace.runs(&self.name)) {
+        std::thread::sleep(
+            (waited / 16).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
+        if waited < Duration::from_millis(200)
+            || self.platform.is_taken(&self.namespace.runs(&self.name))
+        {
             return;
         }
         let life = self.platform.probe(&self.run, &self.folder());

@@ -131,18 +131,33 @@ impl Namespace {
         let files = [&mut cluster.hadoop_conf, &mut cluster.keytab, &mut cluster.executable];
         files.into_iter().flatten().for_each(|it| *it = home.join(&it));
         let is_yarn = cluster.scheduler.map_or(name == "yarn", |it| it == Scheduler::Yarn);
-        let hadoop = is_yarn.then(|| Hadoop::mount(&cluster)).transpose().map_err(|it| option.problem(format!("{it:#}")))?;
-        let or = |path: &Path, default| if path.as_os_str().is_empty() { default } else { join(&home, path) };
-        cluster.store = or(&cluster.store, hadoop.as_ref().map_or(home.join("stores").join(name), Hadoop::home));
+        let hadoop = is_yarn
+            .then(|| Hadoop::mount(&cluster))
+            .transpose()
+            .map_err(|it| option.problem(format!("{it:#}")))?;
+        let or = |path: &Path, default| {
+            if path.as_os_str().is_empty() { default } else { join(&home, path) }
+        };
+        cluster.store = or(
+            &cluster.store,
+            hadoop.as_ref().map_or(home.join("stores").join(name), Hadoop::home),
+        );
         cluster.checkpoints = or(&cluster.checkpoints, cluster.store.join("checkpoints"));
-        let is_hdfs = |path: &Path| scheme(path).is_some_and(|it| ardea_hdfs::SCHEMES.contains(&it));
+        let is_hdfs =
+            |path: &Path| scheme(path).is_some_and(|it| ardea_hdfs::SCHEMES.contains(&it));
         let mistake = match (is_yarn, scheme(&cluster.store), scheme(&cluster.checkpoints)) {
-            (true, ..) if !is_hdfs(&cluster.store) => "needs a `store` on HDFS, as in `hdfs://NAMENODE/PATH`, or an `fs.defaultFS` there",
+            (true, ..) if !is_hdfs(&cluster.store) => {
+                "needs a `store` on HDFS, as in `hdfs://NAMENODE/PATH`, or an `fs.defaultFS` there"
+            }
             (false, Some(_), _) => "needs a `store` that is a folder of this machine",
             (false, _, None) | (.., Some("s3")) => "",
             _ if is_hdfs(&cluster.checkpoints) => "",
-            (true, ..) => "must have its `checkpoints` at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`",
-            _ => "must have its `checkpoints` in a folder, or at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`",
+            (true, ..) => {
+                "must have its `checkpoints` at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`"
+            }
+            _ => {
+                "must have its `checkpoints` in a folder, or at `hdfs://NAMENODE/PATH` or `s3://BUCKET/PATH`"
+            }
         };
         if !mistake.is_empty() {
             return Err(file.problem(format!("`{name}` {mistake}")));
@@ -153,7 +168,10 @@ impl Namespace {
     /// Has topologies submitted to this queue of YARN's.
     pub fn choose_queue(&mut self, queue: String) -> Result<(), Problem> {
         self.cluster.queue = Some(queue);
-        let mistake = || Place::named("--queue").problem(format!("`{}` has no queues; add `--cluster yarn`", self.name));
+        let mistake = || {
+            Place::named("--queue")
+                .problem(format!("`{}` has no queues; add `--cluster yarn`", self.name))
+        };
         self.hadoop.as_ref().map(drop).ok_or_else(mistake)
     }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ardea_linux::process;
 use ardea_master::{Identity, Peer, Report};
-use ardea_runtime::{Launcher, Log};
 use ardea_runtime::stream_manager::{self, Input};
+use ardea_runtime::{Launcher, Log};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -29,7 +29,8 @@ pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> 
     let package = Package::read(folder)?;
     let (logs, cache) = (package.logs(), package.file("checkpoints").join(host.to_string()));
     logs.named(&format!("container-{}", identity.container)).keep();
-    let served = serve(&package, identity, Site { host, logs, cache, is_local: true }, master, &|| ());
+    let served =
+        serve(&package, identity, Site { host, logs, cache, is_local: true }, master, &|| ());
     local::kill_container(&package.run);
     served
 }
@@ -45,7 +46,13 @@ pub(crate) struct Site {
 }
 
 /// `wind_up` is called before the master hears that the instances have stopped.
-pub(crate) fn serve(package: &Package, identity: Identity, site: Site, master: String, wind_up: &dyn Fn()) -> Result<()> {
+pub(crate) fn serve(
+    package: &Package,
+    identity: Identity,
+    site: Site,
+    master: String,
+    wind_up: &dyn Fn(),
+) -> Result<()> {
     let Site { host, logs, cache, is_local } = site;
     process::set_name("stream-manager");
     process::raise_file_limit();
@@ -79,13 +86,15 @@ pub(crate) fn serve(package: &Package, identity: Identity, site: Site, master: S
     thread::spawn(move || follower.follow(master));
     let mut store = Checkpoints::open(&package.namespace, &package.name)?;
     store.cache = cache;
-    let mut launcher = Launcher::processes(package.program.clone(), logs, identity.container, Arc::new(store));
+    let mut launcher =
+        Launcher::processes(package.program.clone(), logs, identity.container, Arc::new(store));
     launcher.is_confined = !is_local;
     let report = |it: Report| {
         it.stopped.then(wind_up);
         drop(reports.send(Some(it)));
     };
-    let served = stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &report);
+    let served =
+        stream_manager::serve(own, launcher, Some(Box::new(peers)), (sender, inputs), &report);
     log("ending, since this container has been given up or the run is over");
     Ok(served?)
 }

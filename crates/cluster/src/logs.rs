@@ -33,7 +33,8 @@ impl Logs {
         mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         if ardea_volume::scheme(&self.folder).is_some() {
-            let wanted = |name: &str, line: &[u8]| if is_wanted(name) { visit(name, line) } else { Ok(()) };
+            let wanted =
+                |name: &str, line: &[u8]| if is_wanted(name) { visit(name, line) } else { Ok(()) };
             return crate::yarn::logs::read(&self.folder, &mut self.offsets, wanted);
         }
         let mut found = Vec::new();

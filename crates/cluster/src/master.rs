@@ -40,7 +40,9 @@ pub fn main(folder: &Path) -> Result<()> {
     }
     let scheduler = |address| Local::new(package.clone(), address, sender.clone());
     let host = package.namespace.cluster.hosts[0].address;
-    lead(&package, host, (sender.clone(), inputs), scheduler, || local::kill(&package.run, |_| true))?;
+    lead(&package, host, (sender.clone(), inputs), scheduler, || {
+        local::kill(&package.run, |_| true)
+    })?;
     discard(&folder.join(PACKAGE));
     Ok(())
 }
@@ -102,9 +104,7 @@ pub(crate) fn lead<S: Scheduler>(
                     (record.clone(), status.clone(), own.clone().filter(|_| !status.has_ended()));
                 it.epoch == epoch
             };
-            persist(&mut registry, package, save)
-                .map(drop)
-                .context("this master has been replaced")
+            persist(&mut registry, package, save).map(drop).context("this master has been replaced")
         },
     )?;
     drop(inputs);

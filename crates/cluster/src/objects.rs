@@ -38,8 +38,13 @@ pub fn open(root: &Path, s3: &BTreeMap<String, String>) -> Result<Box<dyn Object
         (None, None) => Arc::new(LocalFileSystem::new_with_prefix(root)?.with_fsync(true)),
         (Some((bucket, prefix)), _) => {
             // Whoever calls tries again, and says meanwhile what is wrong.
-            let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
-            let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+            let retry = RetryConfig {
+                max_retries: 2,
+                retry_timeout: Duration::from_secs(5),
+                ..RetryConfig::default()
+            };
+            let mut builder =
+                AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
             for (key, value) in s3 {
                 builder = builder.with_config(key.parse::<AmazonS3ConfigKey>()?, value);
             }
@@ -72,7 +77,11 @@ impl Objects for Bucket {
     }
 
     fn create(&self, path: &str, bytes: &[u8]) -> Result<bool> {
-        match self.1.block_on(self.0.put_opts(&Key::parse(path)?, bytes.to_vec().into(), PutMode::Create.into())) {
+        match self.1.block_on(self.0.put_opts(
+            &Key::parse(path)?,
+            bytes.to_vec().into(),
+            PutMode::Create.into(),
+        )) {
             Err(Error::AlreadyExists { .. }) => Ok(false),
             put => Ok(put.map(|_| true)?),
         }
@@ -84,7 +93,8 @@ impl Objects for Bucket {
 
     fn upload(&self, path: &str, file: File) -> Result<()> {
         self.1.block_on(async {
-            let mut writer = BufWriter::with_capacity(self.0.clone(), Key::parse(path)?, PART).with_max_concurrency(2);
+            let mut writer = BufWriter::with_capacity(self.0.clone(), Key::parse(path)?, PART)
+                .with_max_concurrency(2);
             while let mut part = Vec::new()
                 && (&file).take(PART as u64).read_to_end(&mut part)? > 0
             {
@@ -98,7 +108,11 @@ impl Objects for Bucket {
         let path = Key::parse(path)?;
         let Some(meta) = self.ask(self.0.head(&path))? else { return Ok(false) };
         for start in (0..meta.size).step_by(PART) {
-            file.write_all(&self.1.block_on(self.0.get_range(&path, start..meta.size.min(start + PART as u64)))?)?;
+            file.write_all(
+                &self
+                    .1
+                    .block_on(self.0.get_range(&path, start..meta.size.min(start + PART as u64)))?,
+            )?;
         }
         Ok(true)
     }
@@ -116,7 +130,12 @@ impl Mounted {
 
 impl Objects for Mounted {
     fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.0.list(&self.1.join(folder))?.iter().map(|it| it.to_string_lossy().into_owned()).collect())
+        Ok(self
+            .0
+            .list(&self.1.join(folder))?
+            .iter()
+            .map(|it| it.to_string_lossy().into_owned())
+            .collect())
     }
 
     fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {

@@ -63,11 +63,16 @@ impl Platform for Machine {
     fn ship(&mut self, package: &mut Package) -> Result<()> {
         let copy = |from: &OsStr, folder| {
             let to = package.file(folder).join(Path::new(from).file_name().unwrap_or_default());
-            fs::create_dir(package.file(folder)).and_then(|()| fs::copy(from, &to)).map(|_| to.into_os_string())
+            fs::create_dir(package.file(folder))
+                .and_then(|()| fs::copy(from, &to))
+                .map(|_| to.into_os_string())
         };
         let ardea = copy(&package.ardea, "engine")?;
-        package.program.path =
-            if package.program.path == package.ardea { ardea.clone() } else { copy(&package.program.path, "topology")? };
+        package.program.path = if package.program.path == package.ardea {
+            ardea.clone()
+        } else {
+            copy(&package.program.path, "topology")?
+        };
         package.ardea = ardea;
         Ok(())
     }
@@ -82,7 +87,9 @@ impl Platform for Machine {
         }
         let log = fs::read_to_string(folder.join(LOGS).join("master.log")).unwrap_or_default();
         let last = log.lines().last().unwrap_or("nothing");
-        Ok(Life::Gone(Outcome::Failed(format!("its master and containers are all gone. The master last said: {last}"))))
+        Ok(Life::Gone(Outcome::Failed(format!(
+            "its master and containers are all gone. The master last said: {last}"
+        ))))
     }
 
     fn revive(&self, folder: &Path) -> bool {

@@ -65,7 +65,8 @@ pub fn submit(
         shipment: Default::default(),
     };
     registry.read()?;
-    let (volume, unwritable) = (ardea_volume::of(&runs)?, || format!("can't write to `{}`", runs.display()));
+    let (volume, unwritable) =
+        (ardea_volume::of(&runs)?, || format!("can't write to `{}`", runs.display()));
     volume.make_folder(&runs, true).with_context(unwritable)?;
     let _turn = platform.take_turn(&runs)?;
     let earlier = wait_for_end(&mut registry, &mut *platform, namespace, name)?;
@@ -79,17 +80,24 @@ pub fn submit(
     let resumes =
         resume::begin(&store, (&package.run, earlier.as_ref()), &description.plan, choice, check)?;
     entry.record.paused = manner == Manner::Deactivated;
-    let registered = stage(&mut package, &mut *platform, description).with_context(unwritable).and_then(|leash| {
-        let is_free = |old: &Option<Registration>| {
-            old.as_ref().map(|it| &it.run) == earlier.as_ref().map(|it| &it.run)
-        };
-        registry
-            .update(|old| is_free(&old).then(|| entry.clone()))?
-            .ok_or_else(|| in_use(namespace, name))?;
-        Ok(leash)
-    });
+    let registered = stage(&mut package, &mut *platform, description)
+        .with_context(unwritable)
+        .and_then(|leash| {
+            let is_free = |old: &Option<Registration>| {
+                old.as_ref().map(|it| &it.run) == earlier.as_ref().map(|it| &it.run)
+            };
+            registry
+                .update(|old| is_free(&old).then(|| entry.clone()))?
+                .ok_or_else(|| in_use(namespace, name))?;
+            Ok(leash)
+        });
     let leash = registered.inspect_err(|_| discard(&package.folder()))?;
-    for other in volume.list(&runs)?.iter().filter(|it| it.as_os_str() != &*package.run).map(|it| runs.join(it)) {
+    for other in volume
+        .list(&runs)?
+        .iter()
+        .filter(|it| it.as_os_str() != &*package.run)
+        .map(|it| runs.join(it))
+    {
         discard(&if volume.info(&other.join(KEPT)).is_ok() { other.join(PACKAGE) } else { other });
     }
     let started = platform.start(&package, description);
@@ -135,7 +143,11 @@ fn wait_for_end(
     Ok(None)
 }
 
-fn stage(package: &mut Package, platform: &mut dyn Platform, description: &Description) -> Result<Option<File>> {
+fn stage(
+    package: &mut Package,
+    platform: &mut dyn Platform,
+    description: &Description,
+) -> Result<Option<File>> {
     let (folder, volume) = (package.folder(), ardea_volume::of(&package.folder())?);
     [LOGS, PACKAGE].iter().try_for_each(|it| volume.make_folder(&folder.join(it), true))?;
     if !package.foreground {

@@ -193,14 +193,20 @@ fn hdfs_conforms_and_fences_on_yarn() {
     // A batch is published again after its writer has died halfway, and again after that.
     let path = std::path::Path::new("hdfs:///part");
     hdfs.write_at(path, 0, b"one ").unwrap();
-    let other = ardea_yarn::Config::read(&hadoop.conf_dir()).unwrap().hdfs(&hdfs.locate(path).unwrap().0).unwrap();
+    let other = ardea_yarn::Config::read(&hadoop.conf_dir())
+        .unwrap()
+        .hdfs(&hdfs.locate(path).unwrap().0)
+        .unwrap();
     let _dead = ardea_yarn::runtime().block_on(async {
         let mut writer = other.append("/part").await.unwrap();
         writer.write_bytes("tw".into()).await.unwrap();
         writer.hsync().await.map(|()| writer).unwrap()
     });
     (0..2).for_each(|_| hdfs.write_at(path, 4, b"two").unwrap());
-    assert_eq!(hdfs.write_at(path, 8, b"gap").unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(
+        hdfs.write_at(path, 8, b"gap").unwrap_err().kind(),
+        std::io::ErrorKind::UnexpectedEof
+    );
     assert_eq!(hdfs.read(path).unwrap(), b"one two");
 }
 

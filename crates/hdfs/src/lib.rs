@@ -45,7 +45,9 @@ fn wait<T>(call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> 
                 let kind = match class.rsplit('.').next().unwrap_or_default() {
                     "FileNotFoundException" => ErrorKind::NotFound,
                     "FileAlreadyExistsException" => ErrorKind::AlreadyExists,
-                    "AlreadyBeingCreatedException" | "RecoveryInProgressException" => ErrorKind::ResourceBusy,
+                    "AlreadyBeingCreatedException" | "RecoveryInProgressException" => {
+                        ErrorKind::ResourceBusy
+                    }
                     _ => ErrorKind::Other,
                 };
                 (kind, message)
@@ -89,7 +91,9 @@ impl Hdfs {
         let failure = |it: anyhow::Error| io::Error::other(format!("{it:#}"));
         let config = match self.config.get() {
             Some(config) => config,
-            None => Config::from_environment().map(|it| self.config.get_or_init(|| it)).map_err(failure)?,
+            None => Config::from_environment()
+                .map(|it| self.config.get_or_init(|| it))
+                .map_err(failure)?,
         };
         let url = url.to_string_lossy();
         let (scheme, rest) = url.split_once("://").unwrap_or(("hdfs", &url));
@@ -117,7 +121,8 @@ impl Hdfs {
                 opened => opened,
             };
             match opened.as_ref().map_err(io::Error::kind) {
-                Err(ErrorKind::ResourceBusy | ErrorKind::AlreadyExists) if started.elapsed() < RECOVERY => {}
+                Err(ErrorKind::ResourceBusy | ErrorKind::AlreadyExists)
+                    if started.elapsed() < RECOVERY => {}
                 _ => return opened,
             }
             // Each call starts the recovery again, so one must be given time to end.
@@ -150,7 +155,8 @@ impl Volume for Hdfs {
     fn glob(&self, _: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
         let (system, client, path) = self.locate(pattern.as_ref())?;
         let matches = found(wait(client.glob_status(&path)))?.unwrap_or_default();
-        let is_hidden = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with(['.', '_']));
+        let is_hidden =
+            |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with(['.', '_']));
         let shown = matches.into_iter().filter(|it| is_hidden(&path) || !is_hidden(&it.path));
         Ok(shown.map(|it| format!("{system}{}", it.path).into()).collect())
     }
@@ -170,7 +176,8 @@ impl Volume for Hdfs {
         let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
         let (_, client, path) = self.locate(&draft)?;
         let options = WriteOptions::default().create_parent(false).permission(0o600);
-        let made = fill(wait(client.create(&path, options))?, content).and_then(|()| self.rename(&draft, url));
+        let made = fill(wait(client.create(&path, options))?, content)
+            .and_then(|()| self.rename(&draft, url));
         if !matches!(made, Ok(true)) {
             let _ = self.remove(&draft);
         }

@@ -33,8 +33,12 @@ impl Read for Reader {
             return Ok(0);
         }
         if !(*start..*start + bytes.len()).contains(&self.position) {
-            let (from, size) = (self.position.saturating_sub(OVERLAP), (bytes.len() * 2).clamp(WINDOW.0, WINDOW.1));
-            (*bytes, *start) = (crate::wait(self.file.read_range(from, size.min(len - from)))?, from);
+            let (from, size) = (
+                self.position.saturating_sub(OVERLAP),
+                (bytes.len() * 2).clamp(WINDOW.0, WINDOW.1),
+            );
+            (*bytes, *start) =
+                (crate::wait(self.file.read_range(from, size.min(len - from)))?, from);
         }
         (&bytes[self.position - *start..]).read(buffer).inspect(|read| self.position += read)
     }

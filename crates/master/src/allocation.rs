@@ -102,7 +102,8 @@ impl Master {
                 self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}"))))
             }
             Some(_) => {
-                let cause = format!("it didn't reach the master in {:?}", timeout + self.launch_time);
+                let cause =
+                    format!("it didn't reach the master in {:?}", timeout + self.launch_time);
                 self.lose(id, Some(Exit::Failed(cause)));
             }
         }
@@ -153,19 +154,28 @@ impl Master {
         self.actions
             .extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
         self.record.containers[id].grant = Some(grant);
-        self.set_deadline(id, self.plan.settings.heartbeat_timeout.saturating_add(self.launch_time));
+        self.set_deadline(
+            id,
+            self.plan.settings.heartbeat_timeout.saturating_add(self.launch_time),
+        );
         self.save();
     }
 
     pub(crate) fn leave(&mut self, grant: &str, cause: &str) {
-        let Some(&id) = self.grants.get(grant).filter(|&&id| self.slots[id].leaving.is_none()) else { return };
-        self.slots[id].leaving = Some((self.manifest.first_number() + self.numbers + 1, self.after(LEAVE)));
+        let Some(&id) = self.grants.get(grant).filter(|&&id| self.slots[id].leaving.is_none())
+        else {
+            return;
+        };
+        self.slots[id].leaving =
+            Some((self.manifest.first_number() + self.numbers + 1, self.after(LEAVE)));
         self.notice(format!("container {id} moves, since {cause}"));
         self.review_by(self.now);
     }
 
     pub(crate) fn review_move(&mut self, id: usize) {
-        let Some((_, by)) = self.slots[id].leaving.filter(|_| !self.is_stopping(id)) else { return };
+        let Some((_, by)) = self.slots[id].leaving.filter(|_| !self.is_stopping(id)) else {
+            return;
+        };
         if by > self.now && self.regions.iter().any(|it| self.holds_up(it, id)) {
             return self.review_by(by);
         }

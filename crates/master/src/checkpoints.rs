@@ -155,7 +155,9 @@ impl Master {
                 if waits { Duration::MAX } else { due }
             }
             Phase::Resting if stopping || region.drained.len() == region.instances => self.now,
-            Phase::Resting if region.containers.iter().any(|&id| self.holds_up(region, id)) => self.now,
+            Phase::Resting if region.containers.iter().any(|&id| self.holds_up(region, id)) => {
+                self.now
+            }
             Phase::Resting => region.began.saturating_add(settings.checkpoint_interval),
             Phase::Taking if stopping && region.barrier & 1 == 0 => self.now,
             Phase::Taking => region.began.saturating_add(settings.checkpoint_timeout),

@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, SeekFrom};
+use std::iter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::iter;
 
 use anyhow::{Context, Error, Result};
 use ardea::{Fatal, Next, Source, SourceContext};
@@ -268,7 +268,12 @@ impl File {
         position: &Option<Cursor>,
     ) -> Result<(Block<'a>, &'a mut LineNumbers)> {
         let unreadable = || unreadable(section.path());
-        let mut file = self.open.0.remove(&section.path).map_or_else(|| section.open(), Ok).with_context(unreadable)?;
+        let mut file = self
+            .open
+            .0
+            .remove(&section.path)
+            .map_or_else(|| section.open(), Ok)
+            .with_context(unreadable)?;
         let end = section.start + section.size;
         let offset =
             position.map_or_else(|| first_line(&mut *file, section.start, end), |it| Ok(it.0))?;
@@ -298,7 +303,10 @@ impl File {
             self.block.truncate(last_byte + ending + 1);
             is_last = true;
         }
-        if !is_last && self.open.0.len() < KEPT_OPEN && ardea_volume::scheme(section.path()).is_some() {
+        if !is_last
+            && self.open.0.len() < KEPT_OPEN
+            && ardea_volume::scheme(section.path()).is_some()
+        {
             self.open.0.insert(section.path.clone(), file);
         }
         // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.

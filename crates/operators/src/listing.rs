@@ -13,7 +13,8 @@ use crate::stamp::Stamp;
 pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
     let (whole, mut files) = (ardea_volume::join(base, path), BTreeMap::new());
     let volume = &*ardea_volume::of(&whole).with_context(|| unreadable(&whole))?;
-    let pattern = path.to_str().filter(|path| path.contains(['*', '?', '[']) && volume.info(&whole).is_err());
+    let pattern =
+        path.to_str().filter(|path| path.contains(['*', '?', '[']) && volume.info(&whole).is_err());
     let Some(pattern) = pattern else {
         add(volume, whole.clone(), true, &mut files)?;
         ensure!(!files.is_empty(), "the folder `{}` has no files", whole.display());
@@ -32,7 +33,12 @@ pub fn unreadable(path: &Path) -> String {
 }
 
 /// A link to a folder is followed only if it `is_named`, since it could lead round in a circle.
-fn add(volume: &dyn Volume, path: PathBuf, is_named: bool, files: &mut BTreeMap<PathBuf, Stamp>) -> Result<()> {
+fn add(
+    volume: &dyn Volume,
+    path: PathBuf,
+    is_named: bool,
+    files: &mut BTreeMap<PathBuf, Stamp>,
+) -> Result<()> {
     let (unreadable, is_url) = (|| unreadable(&path), scheme(&path).is_some());
     match volume.info(&path).with_context(unreadable)?.kind {
         Kind::LinkedFolder if !is_named => {}
@@ -45,10 +51,16 @@ fn add(volume: &dyn Volume, path: PathBuf, is_named: bool, files: &mut BTreeMap<
             }
         }
         Kind::File => {
-            let stamp = volume.open(&path).and_then(|mut it| Stamp::of(&mut *it)).with_context(unreadable)?;
+            let stamp = volume
+                .open(&path)
+                .and_then(|mut it| Stamp::of(&mut *it))
+                .with_context(unreadable)?;
             files.insert(ardea_volume::absolute(&path).with_context(unreadable)?, stamp);
         }
-        Kind::Other => bail!("`{}` is a pipe or a device, which can't be reread; save it to a file", path.display()),
+        Kind::Other => bail!(
+            "`{}` is a pipe or a device, which can't be reread; save it to a file",
+            path.display()
+        ),
     }
     Ok(())
 }

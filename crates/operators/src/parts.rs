@@ -50,7 +50,16 @@ impl Parts {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let (roll_size, roll_age, (prefix, hides, closed, open)) =
             (128 << 20, Duration::from_secs(60), Default::default());
-        Self { folder: folder.into().into(), roll_size, roll_age, is_prepared: false, prefix, hides, closed, open }
+        Self {
+            folder: folder.into().into(),
+            roll_size,
+            roll_age,
+            is_prepared: false,
+            prefix,
+            hides,
+            closed,
+            open,
+        }
     }
 
     /// Closes a part when it has this many bytes. The default is 128 MiB.
@@ -76,8 +85,11 @@ impl Parts {
     #[doc(hidden)]
     pub fn prepare_folder(&self, job: &str) -> Result<()> {
         let (folder, own) = (Path::new(&self.folder), format!("part-{job}-"));
-        let names = ardea_volume::of(folder).and_then(|it| it.make_folder(folder, false).and_then(|()| it.list(folder)));
-        for name in names.with_context(|| format!("can't use `{}` as a folder", folder.display()))? {
+        let names = ardea_volume::of(folder)
+            .and_then(|it| it.make_folder(folder, false).and_then(|()| it.list(folder)));
+        for name in
+            names.with_context(|| format!("can't use `{}` as a folder", folder.display()))?
+        {
             let name = name.to_string_lossy();
             let name = name.trim_start_matches('.');
             ensure!(
@@ -93,17 +105,25 @@ impl Parts {
     fn put(&self, Note { part, offset, closes }: &Note, batch: &Batch) -> Result<()> {
         let (folder, closes) =
             (Path::new(&self.folder), *closes || batch.recovered && batch.bytes.is_empty());
-        let (volume, closed, hidden) = (ardea_volume::of(folder)?, folder.join(part), folder.join(format!(".{part}")));
-        if batch.bytes.is_empty() && !(closes && self.hides) || self.hides && found(volume.info(&closed))?.is_some() {
+        let (volume, closed, hidden) =
+            (ardea_volume::of(folder)?, folder.join(part), folder.join(format!(".{part}")));
+        if batch.bytes.is_empty() && !(closes && self.hides)
+            || self.hides && found(volume.info(&closed))?.is_some()
+        {
             return Ok(());
         }
         match volume.write_at(if self.hides { &hidden } else { &closed }, *offset, batch.bytes) {
             Err(error) if error.kind() == ErrorKind::NotFound && batch.recovered => {
-                eprintln!("`{}` is gone, and is taken to have been closed and moved away", hidden.display());
+                eprintln!(
+                    "`{}` is gone, and is taken to have been closed and moved away",
+                    hidden.display()
+                );
                 return Ok(());
             }
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                return Err(Fatal::error(format!("it has been cut short, and should have {offset} bytes")));
+                return Err(Fatal::error(format!(
+                    "it has been cut short, and should have {offset} bytes"
+                )));
             }
             written => written?,
         }

@@ -40,6 +40,8 @@ impl Stamp {
             // An append changes the time just before the length.
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(now.inode == self.inode && file.info()?.len > self.len && tail(file, self.len)? == self.tail)
+        Ok(now.inode == self.inode
+            && file.info()?.len > self.len
+            && tail(file, self.len)? == self.tail)
     }
 }

@@ -86,7 +86,10 @@ impl<'a> Value<'a> {
 
     pub fn integer(self) -> Option<i64> {
         let (key, text) = (self.key, self.text()?);
-        text.trim().parse().ok().or_else(|| self.refuse(format!("`{key}` takes a whole number, not `{text}`")))
+        text.trim()
+            .parse()
+            .ok()
+            .or_else(|| self.refuse(format!("`{key}` takes a whole number, not `{text}`")))
     }
 
     pub fn duration(self) -> Option<Duration> {

@@ -30,9 +30,8 @@ fn format_of(path: &Path) -> &'static str {
 /// Each field of a file's first records, and whether it is always a number there.
 fn sample(section: &Section) -> BTreeMap<String, bool> {
     let mut fields = BTreeMap::new();
-    let lines = section.open()
-        .into_iter()
-        .flat_map(|it| BufReader::new(it.take(SAMPLE)).split(b'\n'));
+    let lines =
+        section.open().into_iter().flat_map(|it| BufReader::new(it.take(SAMPLE)).split(b'\n'));
     for line in lines.map_while(Result::ok) {
         let record = text_of(&line)
             .ok()
@@ -62,7 +61,13 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
             _ => format!("`{}` and `{}` seem to differ in format; add `format`, or narrow the path", paths[0].display(), odd.display()),
         });
     }
-    let seen = sections.iter().flatten().next().filter(|_| format == "jsonl").map(sample).unwrap_or_default();
+    let seen = sections
+        .iter()
+        .flatten()
+        .next()
+        .filter(|_| format == "jsonl")
+        .map(sample)
+        .unwrap_or_default();
     let fields = if format == "jsonl" {
         [&draft.wanted[..], &[REST.to_owned()]].concat()
     } else {

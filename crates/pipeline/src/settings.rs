@@ -23,8 +23,10 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     ]);
     let samza = |key| config.get(key).and_then(Value::integer);
     // To Samza, a negative count is no limit, and a negative window is none.
-    settings.retries = samza(SAMZA_RETRIES).map_or(settings.retries, |it| it.try_into().unwrap_or(u32::MAX));
-    let window = samza(SAMZA_WINDOW).map(|it| Duration::from_millis(it.try_into().unwrap_or_default()));
+    settings.retries =
+        samza(SAMZA_RETRIES).map_or(settings.retries, |it| it.try_into().unwrap_or(u32::MAX));
+    let window =
+        samza(SAMZA_WINDOW).map(|it| Duration::from_millis(it.try_into().unwrap_or_default()));
     settings.retry_window = window.unwrap_or(settings.retry_window);
     let duration = |key| config.get(key).and_then(Value::duration);
     *settings = Settings {

@@ -200,7 +200,9 @@ impl Instances {
         let declared = |it: &InstanceId| plan.components[it.component].resources.memory;
         let memory = match (self.launcher.isolates(&plan), self.launcher.is_confined) {
             (true, true) => declared(&instance),
-            (true, false) if declared(&instance) != Resources::default().memory => declared(&instance),
+            (true, false) if declared(&instance) != Resources::default().memory => {
+                declared(&instance)
+            }
             (false, true) => self.part.instances.iter().map(declared).sum(),
             _ => memory::capacity(),
         };

@@ -98,10 +98,16 @@ pub fn join(base: &Path, path: &Path) -> PathBuf {
 
 /// A path that means the same from any folder.
 pub fn absolute(path: &Path) -> io::Result<PathBuf> {
-    if scheme(path).is_some() { Ok(path.to_owned()) } else { Ok(std::path::absolute(path)?.components().collect()) }
+    if scheme(path).is_some() {
+        Ok(path.to_owned())
+    } else {
+        Ok(std::path::absolute(path)?.components().collect())
+    }
 }
 
 /// Turns the error for a missing file into nothing.
 pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result
+        .map(Some)
+        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }

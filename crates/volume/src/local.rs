@@ -45,7 +45,11 @@ impl Volume for Local {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        found(fs::read_dir(folder))?.into_iter().flatten().map(|it| Ok(it?.file_name().into())).collect()
+        found(fs::read_dir(folder))?
+            .into_iter()
+            .flatten()
+            .map(|it| Ok(it?.file_name().into()))
+            .collect()
     }
 
     fn glob(&self, base: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
@@ -61,7 +65,10 @@ impl Volume for Local {
     }
 
     fn make_folder(&self, folder: &Path, is_private: bool) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(if is_private { 0o700 } else { 0o777 }).create(folder)
+        DirBuilder::new()
+            .recursive(true)
+            .mode(if is_private { 0o700 } else { 0o777 })
+            .create(folder)
     }
 
     fn create(&self, path: &Path, content: &mut dyn Read) -> io::Result<bool> {
@@ -84,6 +91,7 @@ impl Volume for Local {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }).map(drop)
+        found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
+            .map(drop)
     }
 }

@@ -6,7 +6,9 @@ use std::{env, process::Command, sync::mpsc, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use ardea_yarn::evaluator::{self, Evaluators, Idle};
-use ardea_yarn::{Application, Client, Config, Driver, Event, Launch, Life, Outcome, Request, Size};
+use ardea_yarn::{
+    Application, Client, Config, Driver, Event, Launch, Life, Outcome, Request, Size,
+};
 
 const SIZE: Size = Size { megabytes: 256, cores: 1 };
 const TRIES: u32 = 3;

@@ -62,19 +62,26 @@ impl Book {
     pub fn message(&mut self, response: i32) -> proto::AllocateRequest {
         let rows = |(id, (Request { size, place }, count)): (RequestId, (Request, u32))| {
             // A host counts only with a row for its rack, and is the only choice if neither that nor `*` is relaxed.
-            let named = place.clone().into_iter().flat_map(|(host, rack)| [(host, true), (rack, false)]);
-            named.chain([("*".to_owned(), place.is_none())]).map(move |(place, relaxed)| proto::Ask {
-                priority: proto::Priority { priority: 1 },
-                place,
-                size: size.into(),
-                count,
-                relaxed,
-                request: id.0,
+            let named =
+                place.clone().into_iter().flat_map(|(host, rack)| [(host, true), (rack, false)]);
+            named.chain([("*".to_owned(), place.is_none())]).map(move |(place, relaxed)| {
+                proto::Ask {
+                    priority: proto::Priority { priority: 1 },
+                    place,
+                    size: size.into(),
+                    count,
+                    relaxed,
+                    request: id.0,
+                }
             })
         };
-        let unsent = self.released.iter_mut().filter_map(|(id, is_sent)| (!std::mem::replace(is_sent, true)).then_some(*id));
+        let unsent = self
+            .released
+            .iter_mut()
+            .filter_map(|(id, is_sent)| (!std::mem::replace(is_sent, true)).then_some(*id));
         let releases = unsent.map(Into::into).collect();
-        let blacklist = if self.avoided.len() < self.nodes { self.avoided.clone() } else { BTreeSet::new() };
+        let blacklist =
+            if self.avoided.len() < self.nodes { self.avoided.clone() } else { BTreeSet::new() };
         let old = std::mem::replace(&mut self.blacklist, blacklist);
         proto::AllocateRequest {
             asks: std::mem::take(&mut self.unsent).into_iter().flat_map(rows).collect(),

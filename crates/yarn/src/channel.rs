@@ -68,7 +68,10 @@ impl Channel {
             addresses,
             token: None,
             login: login.transpose()?.flatten().map(ClientAuth::new),
-            config: Arc::new(Configuration::new(Some(NO_FOLDER.to_owned()), Some(config.expanded().collect()))?),
+            config: Arc::new(Configuration::new(
+                Some(NO_FOLDER.to_owned()),
+                Some(config.expanded().collect()),
+            )?),
             connection: None,
         })
     }
@@ -81,8 +84,10 @@ impl Channel {
 
     async fn connect(&self) -> hadoop_native::Result<RpcConnection<()>> {
         let setting = |key| self.config.get(key).map(str::to_owned);
-        let pattern = setting("yarn.resourcemanager.principal.pattern").map(KerberosServerPrincipal::Pattern);
-        let principal = setting("yarn.resourcemanager.principal").map(KerberosServerPrincipal::Configured);
+        let pattern =
+            setting("yarn.resourcemanager.principal.pattern").map(KerberosServerPrincipal::Pattern);
+        let principal =
+            setting("yarn.resourcemanager.principal").map(KerberosServerPrincipal::Configured);
         let settings = RpcConnectionSettings {
             protocol: &self.protocol,
             token_kind: "RM_DELEGATION_TOKEN",
@@ -93,10 +98,21 @@ impl Channel {
             token: self.token.clone(),
             server_principal: pattern.or(principal),
         };
-        RpcConnection::connect(&self.addresses[0], settings, None, &self.config, crate::runtime().handle()).await
+        RpcConnection::connect(
+            &self.addresses[0],
+            settings,
+            None,
+            &self.config,
+            crate::runtime().handle(),
+        )
+        .await
     }
 
-    async fn try_call<R: Message + Default>(&mut self, method: &str, request: &[u8]) -> hadoop_native::Result<R> {
+    async fn try_call<R: Message + Default>(
+        &mut self,
+        method: &str,
+        request: &[u8],
+    ) -> hadoop_native::Result<R> {
         let connection = match self.connection.take().filter(RpcConnection::is_alive) {
             Some(connection) => connection,
             None => self.connect().await?,
@@ -114,19 +130,28 @@ impl Channel {
         request: &impl Message,
         patience: Duration,
     ) -> Result<R> {
-        let (request, started, mut tries) = (request.encode_length_delimited_to_vec(), Instant::now(), 0);
+        let (request, started, mut tries) =
+            (request.encode_length_delimited_to_vec(), Instant::now(), 0);
         loop {
-            let error = match tokio::time::timeout(DEADLINE, self.try_call(method, &request)).await {
+            let error = match tokio::time::timeout(DEADLINE, self.try_call(method, &request)).await
+            {
                 Ok(Ok(reply)) => return Ok(reply),
                 Err(_) => anyhow::anyhow!("it didn't answer in {DEADLINE:?}"),
                 Ok(Err(HadoopError::IOError(error))) => error.into(),
-                Ok(Err(HadoopError::RPCError(class, message) | HadoopError::FatalRPCError(class, message))) => {
+                Ok(Err(
+                    HadoopError::RPCError(class, message)
+                    | HadoopError::FatalRPCError(class, message),
+                )) => {
                     let class = class.rsplit(['.', '$']).next().unwrap_or_default().to_owned();
-                    let is_passing = ["StandbyException", "RetriableException", "NMNotYetReadyException"].contains(&&*class);
+                    let is_passing =
+                        ["StandbyException", "RetriableException", "NMNotYetReadyException"]
+                            .contains(&&*class);
                     let refusal = Refusal { class, message: without_trace(&message) }.into();
                     if is_passing { refusal } else { return Err(refusal) }
                 }
-                Ok(Err(HadoopError::GSSAPIError(.., cause))) => anyhow::bail!(crate::no_login(&cause)),
+                Ok(Err(HadoopError::GSSAPIError(.., cause))) => {
+                    anyhow::bail!(crate::no_login(&cause))
+                }
                 Ok(Err(error)) => return Err(error.into()),
             };
             tries += 1;
@@ -135,7 +160,8 @@ impl Channel {
             }
             self.addresses.rotate_left(1);
             if tries % self.addresses.len() == 0 {
-                tokio::time::sleep((started.elapsed() / 4).clamp(MAX_BACKOFF / 20, MAX_BACKOFF)).await;
+                tokio::time::sleep((started.elapsed() / 4).clamp(MAX_BACKOFF / 20, MAX_BACKOFF))
+                    .await;
             }
         }
     }

@@ -78,8 +78,13 @@ pub struct Client {
 impl Client {
     /// It connects at its first call.
     pub fn new(config: &Config) -> Result<Self> {
-        let channel = Channel::new(config, "ApplicationClient", config.resource_managers("address", 8032)?)?;
-        Ok(Self { channel, folder: config.folder.display().to_string(), patience: Duration::from_secs(5) })
+        let channel =
+            Channel::new(config, "ApplicationClient", config.resource_managers("address", 8032)?)?;
+        Ok(Self {
+            channel,
+            folder: config.folder.display().to_string(),
+            patience: Duration::from_secs(5),
+        })
     }
 
     fn call<R: Message + Default>(&mut self, method: &str, request: &impl Message) -> Result<R> {
@@ -102,7 +107,8 @@ impl Client {
 
     /// Submits an application, and returns once it has been accepted or has ended.
     pub fn submit(&mut self, id: ApplicationId, application: &Application) -> Result<Report> {
-        let Application { name, kind, queue, label, tags, master, size, attempts } = application.clone();
+        let Application { name, kind, queue, label, tags, master, size, attempts } =
+            application.clone();
         let submission = proto::Submission {
             id,
             name,
@@ -131,10 +137,13 @@ impl Client {
 
     /// How an application is doing, unless the ResourceManager doesn't know it.
     pub fn report(&mut self, id: ApplicationId) -> Result<Option<Report>> {
-        let proto::ReportReply { report } = match self.call("getApplicationReport", &proto::ApplicationRequest { id }) {
-            Err(error) if Refusal::class_of(&error) == "ApplicationNotFoundException" => return Ok(None),
-            reply => reply?,
-        };
+        let proto::ReportReply { report } =
+            match self.call("getApplicationReport", &proto::ApplicationRequest { id }) {
+                Err(error) if Refusal::class_of(&error) == "ApplicationNotFoundException" => {
+                    return Ok(None);
+                }
+                reply => reply?,
+            };
         let life = match (report.state, report.final_status) {
             (..=3, _) => Life::Submitted,
             (4, _) => Life::Accepted,
@@ -143,7 +152,11 @@ impl Client {
             (6, 3) | (8, _) => Life::Ended(Outcome::Killed),
             _ => Life::Ended(Outcome::Failed),
         };
-        Ok(Some(Report { life, queue: report.queue, diagnostics: without_trace(&report.diagnostics) }))
+        Ok(Some(Report {
+            life,
+            queue: report.queue,
+            diagnostics: without_trace(&report.diagnostics),
+        }))
     }
 
     /// Kills an application, if it runs, and returns once it is over.
@@ -151,7 +164,9 @@ impl Client {
         loop {
             match self.call("forceKillApplication", &proto::ApplicationRequest { id }) {
                 Ok(proto::IsDone { is_done: false }) => std::thread::sleep(POLL),
-                Err(error) if Refusal::class_of(&error) != "ApplicationNotFoundException" => return Err(error),
+                Err(error) if Refusal::class_of(&error) != "ApplicationNotFoundException" => {
+                    return Err(error);
+                }
                 _ => return Ok(()),
             }
         }
@@ -160,13 +175,18 @@ impl Client {
     /// The cluster's nodes.
     pub fn nodes(&mut self) -> Result<Vec<Node>> {
         let proto::NodesReply { nodes } = self.call("getClusterNodes", &())?;
-        let node = |it: proto::NodeReport| Node { host: it.node.host, rack: it.rack, is_running: it.state == 2 };
+        let node = |it: proto::NodeReport| Node {
+            host: it.node.host,
+            rack: it.rack,
+            is_running: it.state == 2,
+        };
         Ok(nodes.into_iter().map(node).collect())
     }
 
     /// The names of the queues that take applications.
     pub fn queues(&mut self) -> Result<Vec<String>> {
-        let request = proto::QueueRequest { name: "root".to_owned(), with_children: true, recursive: true };
+        let request =
+            proto::QueueRequest { name: "root".to_owned(), with_children: true, recursive: true };
         let proto::QueueReply { queue } = self.call("getQueueInfo", &request)?;
         let (mut open, mut leaves) = (vec![queue], Vec::new());
         while let Some(proto::Queue { name, children }) = open.pop() {

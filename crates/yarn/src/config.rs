@@ -84,7 +84,9 @@ impl Config {
 
     fn add(&mut self, node: Node<'_, '_>, file: &Path, depth: usize) -> Result<()> {
         let child = |name: &str| node.children().find(|it| it.tag_name().name() == name);
-        let text = |it: Node<'_, '_>| String::from_iter(it.children().filter(Node::is_text).filter_map(|it| it.text()));
+        let text = |it: Node<'_, '_>| {
+            String::from_iter(it.children().filter(Node::is_text).filter_map(|it| it.text()))
+        };
         let part = |name| child(name).map(text).or_else(|| node.attribute(name).map(str::to_owned));
         match (node.tag_name().name(), node.attribute("href")) {
             ("property", _) => {
@@ -94,10 +96,14 @@ impl Config {
                     name => name,
                 };
                 // An empty value leaves the one before it.
-                if let Some(value) = part("value").filter(|it| !it.is_empty() && !self.finals.contains(name)) {
+                if let Some(value) =
+                    part("value").filter(|it| !it.is_empty() && !self.finals.contains(name))
+                {
                     self.set(name, value.trim());
                 }
-                self.finals.extend(part("final").filter(|it| it.trim() == "true").map(|_| name.to_owned()));
+                self.finals.extend(
+                    part("final").filter(|it| it.trim() == "true").map(|_| name.to_owned()),
+                );
                 Ok(())
             }
             ("include", Some(href)) => {
@@ -127,16 +133,22 @@ impl Config {
         for _ in 0..=MAX_SUBSTITUTIONS {
             let innermost = value.match_indices("${").find_map(|(start, _)| {
                 let (variable, _) = value[start + 2..].split_once('}')?;
-                (!variable.is_empty() && !variable.contains(NOT_IN_NAMES)).then_some((start, variable))
+                (!variable.is_empty() && !variable.contains(NOT_IN_NAMES))
+                    .then_some((start, variable))
             });
             let found = innermost.and_then(|(start, variable)| {
-                let meaning = self.variable(variable).filter(|it| !it.contains(&format!("${{{variable}}}")))?;
+                let meaning = self
+                    .variable(variable)
+                    .filter(|it| !it.contains(&format!("${{{variable}}}")))?;
                 Some((start..start + variable.len() + 3, meaning))
             });
             let Some((range, meaning)) = found else { return Ok(Some(value)) };
             value.replace_range(range, &meaning);
         }
-        bail!("`{name}` in `{}` needs over {MAX_SUBSTITUTIONS} substitutions; look for a cycle", self.folder.display())
+        bail!(
+            "`{name}` in `{}` needs over {MAX_SUBSTITUTIONS} substitutions; look for a cycle",
+            self.folder.display()
+        )
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -162,9 +174,14 @@ impl Config {
 
     /// All of it as one `core-site.xml`, for a container.
     pub fn to_xml(&self) -> String {
-        let escape = |it: String| it.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let escape =
+            |it: String| it.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let properties = self.expanded().map(|(name, value)| {
-            format!("<property><name>{}</name><value>{}</value></property>\n", escape(name), escape(value))
+            format!(
+                "<property><name>{}</name><value>{}</value></property>\n",
+                escape(name),
+                escape(value)
+            )
         });
         format!("<configuration>\n{}</configuration>\n", String::from_iter(properties))
     }
@@ -177,8 +194,11 @@ impl Config {
             return Ok(get(service).map(with_port).into_iter().collect());
         }
         let address = |id: &str| {
-            let address = get(&format!("{service}.{id}")).or_else(|| get(&format!("hostname.{id}")));
-            address.map(with_port).with_context(|| format!("`yarn.resourcemanager.hostname.{id}` isn't set"))
+            let address =
+                get(&format!("{service}.{id}")).or_else(|| get(&format!("hostname.{id}")));
+            address
+                .map(with_port)
+                .with_context(|| format!("`yarn.resourcemanager.hostname.{id}` isn't set"))
         };
         let ids = get("ha.rm-ids").context("`yarn.resourcemanager.ha.rm-ids` isn't set")?;
         ids.split(',').map(str::trim).map(address).collect()
@@ -192,7 +212,8 @@ impl Config {
 
     /// Whether the cluster wants Kerberos.
     pub fn is_secure(&self) -> bool {
-        self.get("hadoop.security.authentication").is_some_and(|it| !it.eq_ignore_ascii_case("simple"))
+        self.get("hadoop.security.authentication")
+            .is_some_and(|it| !it.eq_ignore_ascii_case("simple"))
     }
 
     /// The name by which the cluster knows this process's user.

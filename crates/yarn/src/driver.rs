@@ -122,7 +122,11 @@ impl Driver {
         tracking_url: &str,
         tell: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<(Self, Vec<Container>)> {
-        let mut manager = Channel::new(config, "ApplicationMaster", config.resource_managers("scheduler.address", 8030)?)?;
+        let mut manager = Channel::new(
+            config,
+            "ApplicationMaster",
+            config.resource_managers("scheduler.address", 8030)?,
+        )?;
         let token = Token::from_token_file_env().into_iter().find(|it| it.kind() == MASTER_TOKEN);
         manager.token = Some(token.context("only YARN can start an ApplicationMaster")?);
         let this = Self(Arc::new(Shared {
@@ -130,7 +134,11 @@ impl Driver {
             node_tokens: Mutex::default(),
             manager: None.into(),
             nodes: Channel::new(config, "ContainerManagement", Vec::new())?,
-            registration: proto::RegisterRequest { host: env::var("NM_HOST")?, port: -1, tracking_url: tracking_url.to_owned() },
+            registration: proto::RegisterRequest {
+                host: env::var("NM_HOST")?,
+                port: -1,
+                tracking_url: tracking_url.to_owned(),
+            },
             news: Notify::new(),
             tell: Box::new(tell),
         }));
@@ -177,14 +185,26 @@ impl Driver {
 
     /// Starts a process in a container. If its node won't, the container completes as aborted.
     pub fn launch(&self, container: &Container, launch: &Launch) {
-        let (this, Container { id, grant, .. }, context) = (self.clone(), container.clone(), launch.encode());
-        let token = self.0.node_tokens.lock().expect("no panic under the lock").get(&grant.node.address()).cloned();
+        let (this, Container { id, grant, .. }, context) =
+            (self.clone(), container.clone(), launch.encode());
+        let token = self
+            .0
+            .node_tokens
+            .lock()
+            .expect("no panic under the lock")
+            .get(&grant.node.address())
+            .cloned();
         let mut node = self.0.nodes.to(grant.node.address(), token);
         let start = async move {
-            let request = proto::StartRequest { starts: vec![proto::Start { context: context?, token: grant.token }] };
-            let proto::StartReply { failures } = node.call("startContainers", &request, NODE_PATIENCE).await?;
+            let request = proto::StartRequest {
+                starts: vec![proto::Start { context: context?, token: grant.token }],
+            };
+            let proto::StartReply { failures } =
+                node.call("startContainers", &request, NODE_PATIENCE).await?;
             // A call whose reply was lost has been made twice.
-            let is_repeat = |it: &str| it.contains("relaunch the same container") || it.contains("already is running");
+            let is_repeat = |it: &str| {
+                it.contains("relaunch the same container") || it.contains("already is running")
+            };
             match failures.first().map(|it| &it.exception.message).filter(|it| !is_repeat(it)) {
                 Some(message) => bail!(without_trace(message)),
                 None => Ok(()),
@@ -202,9 +222,13 @@ impl Driver {
     /// Ends the application for good, with its containers. Until this has returned, YARN may still
     /// need the files that it was submitted with.
     pub fn finish(&self, outcome: Outcome, diagnostics: &str) -> Result<()> {
-        let request = proto::FinishRequest { diagnostics: diagnostics.to_owned(), final_status: outcome as i32 };
+        let request = proto::FinishRequest {
+            diagnostics: diagnostics.to_owned(),
+            final_status: outcome as i32,
+        };
         crate::runtime().block_on(async {
-            let mut manager = self.0.manager.lock().await.take().context("it has finished already")?;
+            let mut manager =
+                self.0.manager.lock().await.take().context("it has finished already")?;
             loop {
                 match manager.call("finishApplicationMaster", &request, PATIENCE).await {
                     Ok(proto::IsDone { is_done: true }) => return Ok(()),
@@ -217,10 +241,13 @@ impl Driver {
     }
 
     async fn introduce(&self, manager: &mut Channel) -> Result<Vec<Container>> {
-        let reply = match manager.call("registerApplicationMaster", &self.0.registration, PATIENCE).await {
-            Err(error) if error.to_string().contains("already registered") => proto::RegisterReply::default(),
-            reply => reply?,
-        };
+        let reply =
+            match manager.call("registerApplicationMaster", &self.0.registration, PATIENCE).await {
+                Err(error) if error.to_string().contains("already registered") => {
+                    proto::RegisterReply::default()
+                }
+                reply => reply?,
+            };
         self.keep(reply.node_tokens);
         self.book().repeat();
         Ok(reply.survivors.into_iter().map(Into::into).collect())
@@ -258,7 +285,8 @@ impl Driver {
                 Err(error) => return Err(error),
             }
             drop(guard);
-            pause = if request.asks.is_empty() { (pause + pause / 8).min(EAGER.1) } else { EAGER.0 };
+            pause =
+                if request.asks.is_empty() { (pause + pause / 8).min(EAGER.1) } else { EAGER.0 };
             let wait = if self.book().is_waiting() { pause } else { HEARTBEAT };
             let _ = tokio::time::timeout(wait, self.0.news.notified()).await;
         }
@@ -277,11 +305,20 @@ impl Driver {
         }
         for proto::ContainerStatus { id, diagnostics, exit_status } in &reply.completed {
             book.completed(id.into());
-            let exit = Exit { status: exit_status.unwrap_or(-1000), diagnostics: without_trace(diagnostics) };
+            let exit = Exit {
+                status: exit_status.unwrap_or(-1000),
+                diagnostics: without_trace(diagnostics),
+            };
             events.push(Event::Completed(id.into(), exit));
         }
         let proto::Preemption { strict, negotiable } = &reply.preemption;
-        events.extend(strict.containers.iter().chain(&negotiable.containers).map(|it| Event::Preempted((&it.id).into())));
+        events.extend(
+            strict
+                .containers
+                .iter()
+                .chain(&negotiable.containers)
+                .map(|it| Event::Preempted((&it.id).into())),
+        );
         let leaving = reply.updated_nodes.into_iter().filter(|it| it.state == DECOMMISSIONING);
         events.extend(leaving.map(|it| Event::Decommissioning(it.node.host)));
         drop(book);

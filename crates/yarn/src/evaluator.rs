@@ -58,7 +58,10 @@ impl Evaluators {
         let expected = this.expected.clone();
         let attend = move |mut socket: TcpStream| {
             let mut secret = Secret::default();
-            socket.set_read_timeout(Some(GREETING)).and_then(|()| socket.read_exact(&mut secret)).ok()?;
+            socket
+                .set_read_timeout(Some(GREETING))
+                .and_then(|()| socket.read_exact(&mut secret))
+                .ok()?;
             let container = expected.lock().ok()?.remove(&secret)?;
             let socket = socket.set_read_timeout(None).map(|()| Arc::new(socket)).ok()?;
             let results = [None].into_iter().chain(receive(&socket).map(Some));
@@ -86,7 +89,8 @@ impl Evaluators {
 
 /// Does each task that the master sends, until that has gone.
 pub fn serve(mut work: impl FnMut(&str) -> String) -> Result<()> {
-    let (mut socket, credentials) = (TcpStream::connect(env::var(ADDRESS)?)?, crate::own_credentials()?);
+    let (mut socket, credentials) =
+        (TcpStream::connect(env::var(ADDRESS)?)?, crate::own_credentials()?);
     socket.write_all(credentials.secret_key(SECRET).context("it has no secret")?)?;
     receive(&socket).try_for_each(|task| send(&socket, &work(&task)))
 }

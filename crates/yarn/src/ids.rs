@@ -64,14 +64,19 @@ impl FromStr for ContainerId {
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
             let rest = text.strip_prefix("container_")?;
-            let (epoch, rest) = rest.strip_prefix('e').map_or(Some(("0", rest)), |it| it.split_once('_'))?;
+            let (epoch, rest) =
+                rest.strip_prefix('e').map_or(Some(("0", rest)), |it| it.split_once('_'))?;
             let [cluster, number, attempt, sequence] = Vec::from_iter(rest.split('_'))[..] else {
                 return None;
             };
             Some(Self {
-                application: ApplicationId { number: number.parse().ok()?, cluster: cluster.parse().ok()? },
+                application: ApplicationId {
+                    number: number.parse().ok()?,
+                    cluster: cluster.parse().ok()?,
+                },
                 attempt: attempt.parse().ok()?,
-                number: epoch.parse::<u64>().ok()? << SEQUENCE_BITS | sequence.parse::<u64>().ok()?,
+                number: epoch.parse::<u64>().ok()? << SEQUENCE_BITS
+                    | sequence.parse::<u64>().ok()?,
             })
         };
         parse().with_context(|| format!("`{text}` isn't the id of a container"))

@@ -41,7 +41,8 @@ pub struct Launch {
 
 /// A NodeManager puts commands and values between double quotes, and escapes nothing.
 pub(crate) fn escape(text: &str) -> String {
-    let escaped = text.chars().flat_map(|it| "\\\"$`".contains(it).then_some('\\').into_iter().chain([it]));
+    let escaped =
+        text.chars().flat_map(|it| "\\\"$`".contains(it).then_some('\\').into_iter().chain([it]));
     // YARN makes a variable's name into `$NAME`, which its own pair of quotes keeps apart from what follows.
     String::from_iter(escaped).replace("}}", "}}\"\"")
 }
@@ -53,7 +54,12 @@ impl Resource {
         let (host, port) = authority.rsplit_once(':').unwrap_or((authority, "-1"));
         let host = Some(host.to_owned()).filter(|it| !it.is_empty());
         Some(proto::LocalResource {
-            url: proto::Url { scheme: scheme.to_owned(), host, port: port.parse().ok()?, file: file.to_owned() },
+            url: proto::Url {
+                scheme: scheme.to_owned(),
+                host,
+                port: port.parse().ok()?,
+                file: file.to_owned(),
+            },
             size: self.bytes,
             timestamp: self.modified,
             kind: FILE,
@@ -65,7 +71,10 @@ impl Resource {
 impl Launch {
     pub(crate) fn script(&self) -> String {
         let words = self.command.iter().map(|it| format!("'{}' ", it.replace('\'', r"'\''")));
-        escape(&format!("exec {}1>>'<LOG_DIR>/stdout' 2>>'<LOG_DIR>/stderr'", String::from_iter(words)))
+        escape(&format!(
+            "exec {}1>>'<LOG_DIR>/stdout' 2>>'<LOG_DIR>/stderr'",
+            String::from_iter(words)
+        ))
     }
 
     pub(crate) fn encode(&self) -> Result<proto::LaunchContext> {
@@ -80,8 +89,11 @@ impl Launch {
         let environment = self.environment.iter();
         Ok(proto::LaunchContext {
             resources: resources.collect::<Result<_>>()?,
-            tokens: (!credentials.is_empty()).then(|| credentials.to_bytes(SerializedFormat::Writable)),
-            environment: environment.map(|(name, it)| proto::Variable { name: name.clone(), value: escape(it) }).collect(),
+            tokens: (!credentials.is_empty())
+                .then(|| credentials.to_bytes(SerializedFormat::Writable)),
+            environment: environment
+                .map(|(name, it)| proto::Variable { name: name.clone(), value: escape(it) })
+                .collect(),
             command: vec![self.script()],
         })
     }

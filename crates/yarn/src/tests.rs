@@ -14,11 +14,17 @@ fn site(files: &[(&str, &str)]) -> anyhow::Result<Config> {
         let body = body.split(';').map(|it| match it.trim().split_once('=') {
             Some((name, value)) if !name.starts_with('<') => {
                 let last = if name.ends_with('!') { "<final>true</final>" } else { "" };
-                format!("<property><name>{}</name><value>{value}</value>{last}</property>", name.trim_end_matches('!'))
+                format!(
+                    "<property><name>{}</name><value>{value}</value>{last}</property>",
+                    name.trim_end_matches('!')
+                )
             }
             _ => it.to_owned(),
         });
-        let text = format!("<configuration xmlns:xi='http://www.w3.org/2001/XInclude'>{}</configuration>", String::from_iter(body));
+        let text = format!(
+            "<configuration xmlns:xi='http://www.w3.org/2001/XInclude'>{}</configuration>",
+            String::from_iter(body)
+        );
         fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
         fs::write(folder.path().join(name), text).unwrap();
     }
@@ -49,14 +55,18 @@ fn a_site_is_read_by_hadoops_rules() {
         ("set", &std::env::var("PATH").unwrap()),
         ("unset", "ab"),
     ] {
-        assert_eq!((config.get(name).unwrap(), again.get(name).unwrap()), (value.into(), value.into()));
+        assert_eq!(
+            (config.get(name).unwrap(), again.get(name).unwrap()),
+            (value.into(), value.into())
+        );
     }
     assert_eq!(config.resource_managers("scheduler.address", 8030).unwrap(), ["rm:8030"]);
 }
 
 #[test]
 fn each_resource_manager_has_an_address_or_a_host() {
-    let settings = "@.ha.enabled=TRUE; @.ha.rm-ids=a, b; @.hostname.a=one; @.address.b=two:9".replace('@', "yarn.resourcemanager");
+    let settings = "@.ha.enabled=TRUE; @.ha.rm-ids=a, b; @.hostname.a=one; @.address.b=two:9"
+        .replace('@', "yarn.resourcemanager");
     let config = site(&[("yarn-site.xml", &settings)]).unwrap();
     assert_eq!(config.resource_managers("address", 8032).unwrap(), ["one:8032", "two:9"]);
     let error = config.resource_managers("scheduler.address", 8030).unwrap_err();

@@ -43,7 +43,8 @@ impl Place<'_> {
         let Self(volume, folder) = self;
         // A key that is made again starts above every version that it had.
         let version = expected.map_or(clock().as_micros() as u64, |it| it + 1);
-        let mut create = |folder: &Path| volume.create(&folder.join(version.to_string()), &mut value);
+        let mut create =
+            |folder: &Path| volume.create(&folder.join(version.to_string()), &mut value);
         let is_made = match expected {
             Some(_) => found(create(folder))? == Some(true),
             None => self.aside(|draft| {
@@ -60,7 +61,11 @@ impl Place<'_> {
 }
 
 impl Folder {
-    fn attempt<T>(&self, key: &str, operation: impl FnOnce(Place<'_>) -> io::Result<T>) -> Result<T> {
+    fn attempt<T>(
+        &self,
+        key: &str,
+        operation: impl FnOnce(Place<'_>) -> io::Result<T>,
+    ) -> Result<T> {
         ardea_volume::of(&self.0)
             .and_then(|volume| operation(Place(&*volume, self.0.join(key))))
             .with_context(|| format!("can't use the state manager in `{}`", self.0.display()))

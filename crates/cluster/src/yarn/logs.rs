@@ -38,7 +38,11 @@ impl Series {
     /// Tries until it works, since the lines have been read for good.
     fn send(&mut self) {
         let path = self.path(self.number);
-        while !self.unsent.is_empty() && ardea_volume::of(&path).and_then(|it| it.write_at(&path, self.len, &self.unsent)).is_err() {
+        while !self.unsent.is_empty()
+            && ardea_volume::of(&path)
+                .and_then(|it| it.write_at(&path, self.len, &self.unsent))
+                .is_err()
+        {
             thread::sleep(PERIOD);
         }
         self.len += std::mem::take(&mut self.unsent).len() as u64;
@@ -56,7 +60,13 @@ impl Shipper {
     /// Ships the logs in a folder from now on.
     pub fn start(logs: &Log, package: &Package) -> Self {
         let name = format!("{:013}-{:08x}", clock().as_millis(), fastrand::u32(..));
-        let series = Series { stem: package.folder().join(LOGS).join(name), limit: logs.limit, number: 0, len: 0, unsent: Vec::new() };
+        let series = Series {
+            stem: package.folder().join(LOGS).join(name),
+            limit: logs.limit,
+            number: 0,
+            len: 0,
+            unsent: Vec::new(),
+        };
         let this = Self(Arc::new(Mutex::new((Logs::new(logs.path.clone().into()), series))));
         let shipper = this.clone();
         thread::spawn(move || {
@@ -71,11 +81,17 @@ impl Shipper {
     /// Ships what has been written so far.
     pub fn ship(&self) {
         let (logs, series) = &mut *self.0.lock().expect("no panic under the lock");
-        let _ = logs.read(|_| true, false, |name, line| {
-            [name.as_bytes(), b"\t", line, b"\n"].iter().for_each(|it| series.unsent.extend_from_slice(it));
-            (series.unsent.len() > BATCH).then(|| series.send());
-            Ok(())
-        });
+        let _ = logs.read(
+            |_| true,
+            false,
+            |name, line| {
+                [name.as_bytes(), b"\t", line, b"\n"]
+                    .iter()
+                    .for_each(|it| series.unsent.extend_from_slice(it));
+                (series.unsent.len() > BATCH).then(|| series.send());
+                Ok(())
+            },
+        );
         series.send();
     }
 }
@@ -88,12 +104,15 @@ pub fn read(
 ) -> io::Result<()> {
     let (volume, mut line) = (ardea_volume::of(folder)?, Vec::new());
     for name in std::collections::BTreeSet::from_iter(volume.list(folder)?) {
-        let Some(mut file) = found(volume.open(&folder.join(&name)))?.map(BufReader::new) else { continue };
+        let Some(mut file) = found(volume.open(&folder.join(&name)))?.map(BufReader::new) else {
+            continue;
+        };
         let offset = offsets.entry(name).or_default();
         file.seek(SeekFrom::Start(*offset))?;
         line.clear();
         while file.read_until(b'\n', &mut line)? > 0 && line.pop() == Some(b'\n') {
-            let (name, text) = line.split_at(line.iter().position(|&it| it == b'\t').unwrap_or_default());
+            let (name, text) =
+                line.split_at(line.iter().position(|&it| it == b'\t').unwrap_or_default());
             visit(&String::from_utf8_lossy(name), text.get(1..).unwrap_or_default())?;
             *offset += line.len() as u64 + 1;
             line.clear();

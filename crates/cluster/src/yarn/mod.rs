@@ -43,12 +43,19 @@ pub(crate) struct Hadoop {
 impl Hadoop {
     /// Reads the settings, and has this process's `hdfs://` paths follow them.
     pub fn mount(cluster: &Cluster) -> Result<Self> {
-        let mut config = cluster.hadoop_conf.as_deref().map_or_else(Config::from_environment, Config::read)?;
+        let mut config =
+            cluster.hadoop_conf.as_deref().map_or_else(Config::from_environment, Config::read)?;
         config.keytab = match (cluster.principal.clone(), &cluster.keytab) {
-            (Some(_), Some(path)) if !path.is_file() => bail!("there is no keytab at `{}`", path.display()),
-            (Some(principal), Some(path)) => Some(Keytab { principal, path: path.display().to_string() }),
+            (Some(_), Some(path)) if !path.is_file() => {
+                bail!("there is no keytab at `{}`", path.display())
+            }
+            (Some(principal), Some(path)) => {
+                Some(Keytab { principal, path: path.display().to_string() })
+            }
             (None, None) => None,
-            _ => bail!("`principal` and `keytab` go together; give the cluster both, or neither and use `kinit`"),
+            _ => bail!(
+                "`principal` and `keytab` go together; give the cluster both, or neither and use `kinit`"
+            ),
         };
         Ok(Self::new(config))
     }
@@ -59,7 +66,8 @@ impl Hadoop {
 
     /// The default store.
     pub fn home(&self) -> PathBuf {
-        let [system, homes] = ["fs.defaultFS", "dfs.user.home.dir.prefix"].map(|it| self.config.get(it).unwrap_or_default());
+        let [system, homes] = ["fs.defaultFS", "dfs.user.home.dir.prefix"]
+            .map(|it| self.config.get(it).unwrap_or_default());
         format!("{}{homes}/{}/.ardea", system.trim_end_matches('/'), self.config.user()).into()
     }
 }
@@ -100,7 +108,9 @@ fn explain(diagnostics: &str) -> String {
         it if it.contains("Exec format error") || it.contains("cannot execute binary file") => {
             "the executable was built for another kind of processor than the node's"
         }
-        it if it.contains("memory limit") => "raise the `memory` of its components, or use more containers",
+        it if it.contains("memory limit") => {
+            "raise the `memory` of its components, or use more containers"
+        }
         _ => return diagnostics.to_owned(),
     };
     format!("{diagnostics}\n{cure}")

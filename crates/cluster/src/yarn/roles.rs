@@ -42,20 +42,30 @@ impl Node {
         let path = std::path::absolute(KEYTAB)?.display().to_string();
         config.keytab = principal.map(|principal| Keytab { principal, path });
         let name = env::var("NM_HOST")?;
-        let address = (&*name, 0).to_socket_addrs().ok().and_then(|all| all.min_by_key(|it| it.is_ipv6()));
-        Ok(Self { hadoop: Hadoop::new(config), host: address.with_context(|| format!("`{name}` has no address"))?.ip() })
+        let address =
+            (&*name, 0).to_socket_addrs().ok().and_then(|all| all.min_by_key(|it| it.is_ipv6()));
+        Ok(Self {
+            hadoop: Hadoop::new(config),
+            host: address.with_context(|| format!("`{name}` has no address"))?.ip(),
+        })
     }
 
     /// Reads the package, and does some work with this process's output in a log that is shipped.
     /// An error also goes to the file that YARN quotes in its diagnostics.
-    fn work(&self, log: &str, work: impl FnOnce(&Package, Log, &Shipper) -> Result<()>) -> Result<()> {
-        let package = Package::read(self.hadoop.config.get(FOLDER_KEY).unwrap_or_default().as_ref())?;
+    fn work(
+        &self,
+        log: &str,
+        work: impl FnOnce(&Package, Log, &Shipper) -> Result<()>,
+    ) -> Result<()> {
+        let package =
+            Package::read(self.hadoop.config.get(FOLDER_KEY).unwrap_or_default().as_ref())?;
         let folder = folder_in("LOG_DIRS")?;
         let logs = Log { path: folder.clone().into(), ..package.logs() };
         process::redirect(&logs.named(log).open()?, true)?;
         logs.named(log).keep();
         let shipper = Shipper::start(&logs, &package);
-        work(&package, logs, &shipper).inspect_err(|error| drop(fs::write(folder.join("stderr"), format!("{error:#}\n"))))
+        work(&package, logs, &shipper)
+            .inspect_err(|error| drop(fs::write(folder.join("stderr"), format!("{error:#}\n"))))
     }
 }
 
@@ -65,7 +75,9 @@ fn track(host: IpAddr) -> Result<String> {
     let url = format!("http://{}/", listener.local_addr()?);
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
-            let request = socket.set_read_timeout(Some(Duration::from_secs(1))).and_then(|()| socket.read(&mut [0; 16 << 10]));
+            let request = socket
+                .set_read_timeout(Some(Duration::from_secs(1)))
+                .and_then(|()| socket.read(&mut [0; 16 << 10]));
             let _ = request.and_then(|_| socket.write_all(PAGE.as_bytes()));
         }
     });
@@ -78,17 +90,25 @@ pub fn master() -> Result<()> {
     let ledger = Ledger::new(sender.clone());
     // An attempt that has been written off learns so here, before it has touched anything.
     let hearer = ledger.clone();
-    let (driver, survivors) = Driver::register(&node.hadoop.config, &track(node.host)?, move |it| hearer.hear(it))?;
+    let (driver, survivors) =
+        Driver::register(&node.hadoop.config, &track(node.host)?, move |it| hearer.hear(it))?;
     survivors.into_iter().for_each(|it| ledger.hear(Event::Survived(it)));
     node.work("master", |package, _, shipper| {
-        let (shipment, credentials) = (package.shipment.clone(), tokens::supply(&node.hadoop, package)?);
-        let allocator = |address| Allocator { driver: driver.clone(), ledger, shipment, credentials, address };
-        let led = crate::master::lead(package, node.host, (sender, inputs), allocator, || shipper.ship());
+        let (shipment, credentials) =
+            (package.shipment.clone(), tokens::supply(&node.hadoop, package)?);
+        let allocator =
+            |address| Allocator { driver: driver.clone(), ledger, shipment, credentials, address };
+        let led =
+            crate::master::lead(package, node.host, (sender, inputs), allocator, || shipper.ship());
         let entry = Registry::open(&package.namespace, &package.name)?.read()?;
         let (end, words) = match entry.filter(|it| it.run == package.run).map(|it| it.status) {
             Some(status) if !status.has_ended() => return led,
-            Some(status) if status.outcome == Some(Outcome::Finished) => (End::Succeeded, String::new()),
-            Some(ardea_master::Status { outcome: Some(Outcome::Failed(cause)), .. }) => (End::Failed, cause),
+            Some(status) if status.outcome == Some(Outcome::Finished) => {
+                (End::Succeeded, String::new())
+            }
+            Some(ardea_master::Status { outcome: Some(Outcome::Failed(cause)), .. }) => {
+                (End::Failed, cause)
+            }
             _ => (End::Killed, "it was stopped".to_owned()),
         };
         driver.finish(end, &words).map(|()| discard(&package.folder().join(PACKAGE)))
@@ -103,7 +123,12 @@ pub fn container(identity: Identity, master: String) -> Result<()> {
             tokens::follow(package);
         }
         // Unlike the working folder, this one lasts until a replacement comes back to the node.
-        let site = Site { host: node.host, logs, cache: folder_in("LOCAL_DIRS")?.join("checkpoints"), is_local: false };
+        let site = Site {
+            host: node.host,
+            logs,
+            cache: folder_in("LOCAL_DIRS")?.join("checkpoints"),
+            is_local: false,
+        };
         let served = crate::container::serve(package, identity, site, master, &|| shipper.ship());
         process::kill_descendants();
         served

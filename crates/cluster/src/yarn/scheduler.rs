@@ -47,7 +47,9 @@ impl Ledger {
                 let (container, size) = books.requests.remove(&request).unwrap_or(nothing);
                 tell(Event::Granted(Grant { id, container, host, size }));
             }
-            News::Survived(container) => drop(books.held.insert(container.id.to_string(), container)),
+            News::Survived(container) => {
+                drop(books.held.insert(container.id.to_string(), container))
+            }
             News::Completed(id, exit) => {
                 books.held.remove(&id.to_string());
                 let exit = match exit.status {
@@ -57,14 +59,18 @@ impl Ledger {
                 };
                 tell(Event::Exited(id.to_string(), exit));
             }
-            News::Preempted(id) => tell(Event::Leaving(id.to_string(), "YARN wants its room".to_owned())),
+            News::Preempted(id) => {
+                tell(Event::Leaving(id.to_string(), "YARN wants its room".to_owned()))
+            }
             News::Decommissioning(host) => {
                 for (id, _) in books.held.iter().filter(|it| it.1.host == host) {
                     tell(Event::Leaving(id.clone(), format!("{host} is being decommissioned")));
                 }
             }
             News::Rejected(_, cause) => {
-                tell(Event::Command(Command::End(Outcome::Failed(format!("YARN refused a container: {cause}")))));
+                tell(Event::Command(Command::End(Outcome::Failed(format!(
+                    "YARN refused a container: {cause}"
+                )))));
             }
             News::WrittenOff(cause) => {
                 crate::log(format!("leaving, since YARN has written this attempt off: {cause}"));
@@ -87,8 +93,13 @@ impl Scheduler for Allocator {
     fn request(&mut self, Request { container, size, host, avoid }: Request) {
         self.cancel(container);
         self.driver.avoid(avoid.into_iter().collect());
-        let rack = |host: &String| self.shipment.racks.get(host).map_or("/default-rack", |it| it).to_owned();
-        let request = ardea_yarn::Request { size: size_of(size), place: host.map(|it| (it.clone(), rack(&it))) };
+        let rack = |host: &String| {
+            self.shipment.racks.get(host).map_or("/default-rack", |it| it).to_owned()
+        };
+        let request = ardea_yarn::Request {
+            size: size_of(size),
+            place: host.map(|it| (it.clone(), rack(&it))),
+        };
         // The lock is taken first, so that the grant can't come before this entry.
         let mut books = self.ledger.books();
         books.requests.insert(self.driver.request(request), (container, size));
@@ -96,12 +107,16 @@ impl Scheduler for Allocator {
 
     fn cancel(&mut self, container: usize) {
         let mut books = self.ledger.books();
-        books.requests.extract_if(|_, it| it.0 == container).for_each(|it| self.driver.cancel(it.0));
+        books
+            .requests
+            .extract_if(|_, it| it.0 == container)
+            .for_each(|it| self.driver.cancel(it.0));
     }
 
     fn launch(&mut self, grant: &str, Identity { container, generation }: Identity) {
         let credentials = self.credentials.lock().expect("no panic under the lock").clone();
-        let arguments = ["yarn-container", &container.to_string(), &generation.to_string(), &self.address];
+        let arguments =
+            ["yarn-container", &container.to_string(), &generation.to_string(), &self.address];
         if let Some(granted) = self.ledger.books().held.get(grant) {
             crate::log(format!("launching container {container} as {grant}, on {}", granted.host));
             self.driver.launch(granted, &self.shipment.launch(&arguments, credentials));

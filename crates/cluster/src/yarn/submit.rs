@@ -11,10 +11,14 @@ use ardea_master::Outcome;
 use ardea_plan::{Place, Problems, suggest};
 use ardea_runtime::{Description, clock};
 use ardea_volume::{Volume, found};
-use ardea_yarn::{Application, Client, Life as Stage, Outcome as End, Refusal, Report, Resource, Size};
+use ardea_yarn::{
+    Application, Client, Life as Stage, Outcome as End, Refusal, Report, Resource, Size,
+};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{ARDEA, FOLDER_KEY, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens};
+use super::{
+    ARDEA, FOLDER_KEY, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens,
+};
 use crate::package::{Package, discard};
 use crate::platform::{Life, Platform};
 
@@ -56,21 +60,25 @@ impl Yarn {
     }
 
     fn resource(&self, path: &Path, is_cached: bool) -> Result<Resource> {
-        let (info, (system, _, path)) = (self.hadoop.hdfs.info(path)?, self.hadoop.hdfs.locate(path)?);
+        let (info, (system, _, path)) =
+            (self.hadoop.hdfs.info(path)?, self.hadoop.hdfs.locate(path)?);
         let modified = info.modified.0 as u64 * 1000 + info.modified.1 as u64 / 1_000_000;
         Ok(Resource { url: system + &path, bytes: info.len, modified, is_cached })
     }
 
     /// Uploads an executable under its content's hash, unless that is there. Nodes keep it too.
     fn cache(&self, store: &Path, executable: &Path) -> Result<Resource> {
-        let open = || File::open(executable).with_context(|| format!("can't read `{}`", executable.display()));
+        let open = || {
+            File::open(executable).with_context(|| format!("can't read `{}`", executable.display()))
+        };
         let (mut hash, mut reader) = (Xxh3::new(), BufReader::with_capacity(1 << 20, open()?));
         while let bytes @ [_, ..] = reader.fill_buf()? {
             let len = bytes.len();
             hash.update(bytes);
             reader.consume(len);
         }
-        let (hdfs, path) = (&self.hadoop.hdfs, store.join(format!("executables/{:032x}", hash.digest128())));
+        let (hdfs, path) =
+            (&self.hadoop.hdfs, store.join(format!("executables/{:032x}", hash.digest128())));
         if found(hdfs.info(&path))?.is_none() {
             hdfs.make_folder(&path.with_file_name(""), true)?;
             hdfs.create(&path, &mut open()?)?;
@@ -78,16 +86,27 @@ impl Yarn {
         self.resource(&path, true)
     }
 
-    fn why_waiting(&mut self, run: &str, Report { queue, diagnostics, .. }: Report) -> Result<String> {
+    fn why_waiting(
+        &mut self,
+        run: &str,
+        Report { queue, diagnostics, .. }: Report,
+    ) -> Result<String> {
         // The scheduler puts the time before its words, and its arithmetic after them.
-        let words = diagnostics.strip_prefix('[').and_then(|it| it.split_once("] ")).map_or(&*diagnostics, |it| it.1);
+        let words = diagnostics
+            .strip_prefix('[')
+            .and_then(|it| it.split_once("] "))
+            .map_or(&*diagnostics, |it| it.1);
         let words = words.split(" Details :").next().unwrap_or_default().trim();
         let cure = match words {
-            _ if !self.client.nodes()?.iter().any(|it| it.is_running) => " No node is healthy; see `yarn node -list -all`.",
+            _ if !self.client.nodes()?.iter().any(|it| it.is_running) => {
+                " No node is healthy; see `yarn node -list -all`."
+            }
             it if it.contains("AM resource limit") => {
                 " End another application, choose another `--queue`, or raise the queue's `maximum-am-resource-percent`."
             }
-            it if it.contains("waiting for resources") => " Make room in the queue, or choose another `--queue`.",
+            it if it.contains("waiting for resources") => {
+                " Make room in the queue, or choose another `--queue`."
+            }
             _ => "",
         };
         Ok(format!("{run} waits in the queue `{queue}`: {words}{cure}"))
@@ -98,8 +117,9 @@ impl Platform for Yarn {
     fn name_run(&mut self, Description { plan, packing }: &Description) -> Result<String> {
         let (id, most) = self.client.new_application()?;
         let sizes = packing.0.iter().map(|it| size_of(it.size)).enumerate();
-        let Some((container, Size { megabytes, cores })) =
-            sizes.into_iter().find(|(_, it)| it.megabytes > most.megabytes || it.cores > most.cores)
+        let Some((container, Size { megabytes, cores })) = sizes
+            .into_iter()
+            .find(|(_, it)| it.megabytes > most.megabytes || it.cores > most.cores)
         else {
             return Ok(id.to_string());
         };
@@ -125,12 +145,18 @@ impl Platform for Yarn {
     }
 
     fn is_taken(&self, runs: &Path) -> bool {
-        self.hadoop.hdfs.info(&Turn::of(runs)).is_ok_and(|it| clock().as_secs().abs_diff(it.modified.0 as u64) < 60)
+        self.hadoop
+            .hdfs
+            .info(&Turn::of(runs))
+            .is_ok_and(|it| clock().as_secs().abs_diff(it.modified.0 as u64) < 60)
     }
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {
         let (cluster, mut config) = (&package.namespace.cluster, self.hadoop.config.clone());
-        let ardea = self.cache(&cluster.store, cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()))?;
+        let ardea = self.cache(
+            &cluster.store,
+            cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()),
+        )?;
         let mut files = vec![(ARDEA, ardea)];
         if package.program.path != package.ardea {
             files.push((TOPOLOGY, self.cache(&cluster.store, package.program.path.as_ref())?));
@@ -155,7 +181,9 @@ impl Platform for Yarn {
 
     fn start(&mut self, package: &Package, _: &Description) -> Result<()> {
         let (cluster, config) = (&package.namespace.cluster, &self.hadoop.config);
-        let mut master = package.shipment.launch(&["yarn-master"], tokens::for_submit(&self.hadoop, &package.shipment)?);
+        let mut master = package
+            .shipment
+            .launch(&["yarn-master"], tokens::for_submit(&self.hadoop, &package.shipment)?);
         if config.keytab.is_some() {
             master.files.insert(KEYTAB.to_owned(), self.resource(&package.file(KEYTAB), false)?);
         }
@@ -175,12 +203,18 @@ impl Platform for Yarn {
             submitted => return submitted.map(drop),
         };
         let queues = self.client.queues().unwrap_or_default();
-        let is_known = |queue: &str| queues.iter().any(|it| it.rsplit('.').next() == queue.rsplit('.').next());
+        let is_known =
+            |queue: &str| queues.iter().any(|it| it.rsplit('.').next() == queue.rsplit('.').next());
         let cure = match cluster.queue.as_deref().unwrap_or("default") {
             queue if !queues.is_empty() && !is_known(queue) => {
-                format!("\nthere is no queue `{queue}` for `--queue` to name; {}", suggest(queue, &queues))
+                format!(
+                    "\nthere is no queue `{queue}` for `--queue` to name; {}",
+                    suggest(queue, &queues)
+                )
             }
-            _ if refusal.contains("label") => "\ncheck `node_label` against `yarn cluster --list-node-labels`".to_owned(),
+            _ if refusal.contains("label") => {
+                "\ncheck `node_label` against `yarn cluster --list-node-labels`".to_owned()
+            }
             _ => String::new(),
         };
         Err(mistake(&package.namespace.to_string(), format!("YARN refused it: {refusal}{cure}")))
@@ -188,7 +222,9 @@ impl Platform for Yarn {
 
     fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {
         let Some(report) = self.client.report(run.parse()?)? else {
-            return Ok(Life::Gone(Outcome::Failed(format!("the ResourceManager doesn't know {run}"))));
+            return Ok(Life::Gone(Outcome::Failed(format!(
+                "the ResourceManager doesn't know {run}"
+            ))));
         };
         Ok(match report.life {
             Stage::Submitted | Stage::Running => Life::Alive,

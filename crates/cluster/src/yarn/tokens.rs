@@ -28,7 +28,9 @@ fn fetch(hadoop: &Hadoop, shipment: &Shipment, renewer: &str) -> Result<Credenti
     for system in &shipment.systems {
         let (_, client, _) = hadoop.hdfs.locate(system.as_ref())?;
         let tokens = runtime().block_on(client.get_delegation_tokens(renewer));
-        for token in tokens.with_context(|| format!("can't get a delegation token for `{system}`"))? {
+        for token in
+            tokens.with_context(|| format!("can't get a delegation token for `{system}`"))?
+        {
             credentials.add_token(token.service().to_owned(), token);
         }
     }
@@ -47,12 +49,17 @@ pub fn for_submit(hadoop: &Hadoop, shipment: &Shipment) -> Result<Credentials> {
 
 /// Gets new tokens for the containers, and returns them with the time until the next.
 fn issue(hadoop: &Hadoop, package: &Package, principal: &str) -> Result<(Credentials, Duration)> {
-    let (credentials, mut period) = (fetch(hadoop, &package.shipment, principal)?, Duration::from_secs(3600));
+    let (credentials, mut period) =
+        (fetch(hadoop, &package.shipment, principal)?, Duration::from_secs(3600));
     for token in credentials.tokens() {
         // Only a renewal tells when a token expires, and only its own file system makes one.
-        let clients = package.shipment.systems.iter().filter_map(|it| hadoop.hdfs.locate(it.as_ref()).ok());
-        let expiry = clients.into_iter().find_map(|it| runtime().block_on(it.1.renew_delegation_token(token)).ok());
-        let life = Duration::from_millis(expiry.context("can't renew a delegation token")?).saturating_sub(clock());
+        let clients =
+            package.shipment.systems.iter().filter_map(|it| hadoop.hdfs.locate(it.as_ref()).ok());
+        let expiry = clients
+            .into_iter()
+            .find_map(|it| runtime().block_on(it.1.renew_delegation_token(token)).ok());
+        let life = Duration::from_millis(expiry.context("can't renew a delegation token")?)
+            .saturating_sub(clock());
         period = period.min(life / 4).max(RETRY);
     }
     hadoop.hdfs.remove(&package.file(TOKENS))?;

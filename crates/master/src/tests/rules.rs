@@ -287,12 +287,15 @@ fn control_traffic_grows_no_faster_than_the_containers() {
 #[test]
 fn a_container_that_must_leave_waits_for_a_checkpoint_but_not_for_long() {
     let mut plan = chain(1, 1, &[(1, Grouping::Shuffle)], 1);
-    (plan.settings.guarantee, plan.settings.checkpoint_interval) = (Guarantee::ExactlyOnce, 60 * SECOND);
+    (plan.settings.guarantee, plan.settings.checkpoint_interval) =
+        (Guarantee::ExactlyOnce, 60 * SECOND);
     let mut bench = Bench::new(&plan);
     bench.grant(0, "a", Resources::UNLIMITED);
     bench.report(0, 0, Vec::new());
     let last = |actions: Vec<Action>| {
-        let orders = actions.into_iter().filter_map(|it| if let Action::Order(_, it) = it { Some(it) } else { None });
+        let orders = actions
+            .into_iter()
+            .filter_map(|it| if let Action::Order(_, it) = it { Some(it) } else { None });
         orders.last().map(|it| (it.marks[0].barrier > 0, it.stop))
     };
     assert_eq!(last(bench.send(Event::Leaving("1".into(), "it must".into()))), Some((true, false)));

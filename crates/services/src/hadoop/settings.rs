@@ -164,7 +164,10 @@ impl Hadoop {
         }
         if let Some(kerberos) = &self.kerberos {
             all += SECURE;
-            all += &format!("\nyarn.nodemanager.admin-env.KRB5_CONFIG={}", kerberos.configuration().display());
+            all += &format!(
+                "\nyarn.nodemanager.admin-env.KRB5_CONFIG={}",
+                kerberos.configuration().display()
+            );
             let (keytab, realm) = (kerberos.service_keytab(), Kerberos::REALM);
             for (prefix, principal_key, keytab_key, principal) in [
                 ("dfs.namenode", "kerberos.principal", "keytab.file", "hdfs/_HOST"),

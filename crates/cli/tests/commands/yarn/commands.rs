@@ -38,14 +38,25 @@ fn manage(site @ Site { home, .. }: &Site) {
     let (application, status) = (site.application("count"), home.status("count"));
     assert!(application["applicationTags"].as_str().unwrap().contains("nightly"));
     let (id, listed) = (application["id"].as_str().unwrap(), site.tool(Tool::Application, "-list"));
-    assert!([id, "count", "Ardea", "second", "RUNNING", "http://127.0.0."].iter().all(|it| listed.contains(it)), "{listed}");
+    assert!(
+        [id, "count", "Ardea", "second", "RUNNING", "http://127.0.0."]
+            .iter()
+            .all(|it| listed.contains(it)),
+        "{listed}"
+    );
     site.tool(Tool::Application, &format!("-kill {id}"));
     until(|| !pids(&status).iter().chain([&status["master"]["pid"]]).any(is_alive));
     assert_eq!(home.status("count")["state"], "stopped");
     site.finish("out");
     let files = site.tool(Tool::Fs, "-ls -R /user");
-    let open = files.lines().filter(|it| it.contains(".ardea") && it.starts_with('d') && !it.starts_with("drwx------"));
-    assert_eq!((open.count(), files.contains("/package"), files.matches("executables/").count()), (0, false, 1), "{files}");
+    let open = files
+        .lines()
+        .filter(|it| it.contains(".ardea") && it.starts_with('d') && !it.starts_with("drwx------"));
+    assert_eq!(
+        (open.count(), files.contains("/package"), files.matches("executables/").count()),
+        (0, false, 1),
+        "{files}"
+    );
     home.ardea("kill count --purge").expect(0, &[]);
     assert!(!site.tool(Tool::Fs, "-ls -R /user").contains("count"));
 }
@@ -53,16 +64,22 @@ fn manage(site @ Site { home, .. }: &Site) {
 fn docs(Site { home, hadoop, .. }: &Site) {
     let page = include_str!("../../../../../docs/yarn.md");
     let block = |fence| page.split(fence).nth(1).unwrap().split_once("```").unwrap().0;
-    home.write("clusters.yaml", block("```text\n").replace("/etc/hadoop/conf", hadoop.conf_dir().to_str().unwrap()));
+    home.write(
+        "clusters.yaml",
+        block("```text\n").replace("/etc/hadoop/conf", hadoop.conf_dir().to_str().unwrap()),
+    );
     home.ardea("list --cluster production").expect(0, &[]);
-    let said = block("```sh\n").lines().map(|it| home.ardea(&it.replace("ardea ", "").replace("examples/", "@")).expect(0, &[]).stdout);
+    let said = block("```sh\n").lines().map(|it| {
+        home.ardea(&it.replace("ardea ", "").replace("examples/", "@")).expect(0, &[]).stdout
+    });
     assert!(String::from_iter(said).contains(&format!(r#"{{"word":"größe","count":{LINES}}}"#)));
 }
 
 fn mistakes(site @ Site { home, hadoop, .. }: &Site) {
     let submit = |more: &str| home.ardea(&format!("{SUBMIT}2 {more}"));
     submit("--queue secnod").expect(2, &["there is no queue `secnod`", "second"]);
-    submit("--parallelism counts=20").expect(2, &["container 0 needs", "at most 4096 MiB", "`--containers`"]);
+    submit("--parallelism counts=20")
+        .expect(2, &["container 0 needs", "at most 4096 MiB", "`--containers`"]);
     home.ardea("run count.yaml").expect(2, &["use `ardea submit`"]);
 
     // Nothing listens on a port that is bound and no more.
@@ -71,7 +88,10 @@ fn mistakes(site @ Site { home, hadoop, .. }: &Site) {
     let address = closed.local_addr().unwrap().as_socket().unwrap();
     let include = format!("<include href='{}/core-site.xml'/>", hadoop.conf_dir().display());
     let property = format!("<property name='yarn.resourcemanager.address' value='{address}'/>");
-    home.write("wrong/core-site.xml", format!("<configuration>{include}{property}</configuration>"));
+    home.write(
+        "wrong/core-site.xml",
+        format!("<configuration>{include}{property}</configuration>"),
+    );
     site.configure("hadoop_conf: wrong");
     submit("").expect(1, &[&format!("can't reach {address}"), "`yarn.resourcemanager.address`"]);
 
@@ -91,14 +111,20 @@ fn arguments_and_failures(site @ Site { home, .. }: &Site) {
     assert!(rows.contains(r#"{"word":"one","count":2}"#), "{rows}");
 
     home.write("bad.txt", b"fine\n");
-    home.write("bad.yaml", "config: {yarn.container.retry.count: 2, yarn.container.retry.window.ms: 60000}\n\
-        components: {lines: {use: file.read, path: bad.txt}, out: {use: stdout, from: lines}}");
+    home.write(
+        "bad.yaml",
+        "config: {yarn.container.retry.count: 2, yarn.container.retry.window.ms: 60000}\n\
+        components: {lines: {use: file.read, path: bad.txt}, out: {use: stdout, from: lines}}",
+    );
     home.ardea("submit bad.yaml --deactivated").expect(0, &[]);
     fs::remove_file(home.path("bad.txt")).unwrap();
     home.ardea("activate bad");
     until(|| site.application("bad")["finalStatus"] == "FAILED");
     let diagnostics = site.application("bad")["diagnostics"].to_string();
-    assert!(diagnostics.contains("bad.txt") && diagnostics.contains("after 3 failures"), "{diagnostics}");
+    assert!(
+        diagnostics.contains("bad.txt") && diagnostics.contains("after 3 failures"),
+        "{diagnostics}"
+    );
 }
 
 /// The library's example. Its commands note which container ran them.
@@ -112,23 +138,33 @@ fn shell(Site { home, hadoop, .. }: &Site) {
     commands.push(format!("test -e {mark} || ! touch {mark}"));
     assert!(run(&commands).status.success());
     let notes = fs::read_to_string(notes).unwrap();
-    assert!(notes.lines().count() == 6 && std::collections::BTreeSet::from_iter(notes.lines()).len() <= 2, "{notes}");
-    assert!(String::from_utf8_lossy(&run(&["false".into()]).stderr).contains("`false` failed 3 times"));
+    assert!(
+        notes.lines().count() == 6
+            && std::collections::BTreeSet::from_iter(notes.lines()).len() <= 2,
+        "{notes}"
+    );
+    assert!(
+        String::from_utf8_lossy(&run(&["false".into()]).stderr).contains("`false` failed 3 times")
+    );
 }
 
 /// One job fills the cluster, and another claims its queue's half.
 fn preemption(site @ Site { home, .. }: &Site) {
     let job = |name: &str, instances| {
-        format!("name: {name}\ncontainers: {instances}\ncomponents:
+        format!(
+            "name: {name}\ncontainers: {instances}\ncomponents:
   lines: {{use: file.read, path: 'hdfs:///in', rate: 20, resources: {{memory: 64MiB}}}}
-  out: {{use: stdout, from: lines, parallelism: {instances}, resources: {{memory: 1700MiB}}}}")
+  out: {{use: stdout, from: lines, parallelism: {instances}, resources: {{memory: 1700MiB}}}}"
+        )
     };
     home.write("large.yaml", job("count", 6));
     home.write("small.yaml", job("small", 2));
     home.ardea("submit large.yaml --fresh").expect(0, &[]);
     home.ardea("submit small.yaml --queue second").expect(0, &[]);
     home.ardea("kill small").expect(0, &[]);
-    assert!(site.settle(|_| true)["notices"].to_string().contains("moves, since YARN wants its room"));
+    assert!(
+        site.settle(|_| true)["notices"].to_string().contains("moves, since YARN wants its room")
+    );
     home.ardea("kill count --purge").expect(0, &[]);
 }
 
@@ -137,7 +173,10 @@ fn waiting(site @ Site { home, hadoop, .. }: &Site) {
     site.tool(Tool::RmAdmin, "-addToClusterNodeLabels fast");
     site.configure("node_label: fast");
     let mut submit = home.command(&format!("{SUBMIT}3")).stderr(Stdio::piped()).spawn().unwrap();
-    let said = BufReader::new(submit.stderr.take().unwrap()).lines().map(Result::unwrap).find(|it| it.contains("waits"));
+    let said = BufReader::new(submit.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap)
+        .find(|it| it.contains("waits"));
     submit.kill().and_then(|()| submit.wait()).unwrap();
     assert!(said.unwrap().contains("waits in the queue `"));
     assert!(home.status("count")["waiting"].to_string().contains("waits in the queue"));

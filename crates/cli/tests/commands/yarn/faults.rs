@@ -15,11 +15,14 @@ impl Site {
 
     /// The processes of the first container, from the shell that starts it on.
     fn first_container(&self) -> Vec<u32> {
-        let all = fs::read_dir("/proc").unwrap().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+        let all = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
         all.filter(|pid| {
             let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             words.replace('\0', "' '").contains("yarn-container' '0'")
-                && fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|it| it.starts_with(self.hadoop.folder()))
+                && fs::read_link(format!("/proc/{pid}/cwd"))
+                    .is_ok_and(|it| it.starts_with(self.hadoop.folder()))
         })
         .collect()
     }
@@ -76,7 +79,8 @@ fn word_count_is_exact_through_each_loss_on_yarn() {
     eprintln!("the ResourceManager restarts, once the master's first token is no longer valid");
     let rolls = || {
         let log = fs::read_to_string(site.hadoop.folder().join("ResourceManager0/log")).unwrap();
-        ["Rolling master-key for amrm", "AMRMTokenSecretManager: Activating"].map(|it| log.matches(it).count())
+        ["Rolling master-key for amrm", "AMRMTokenSecretManager: Activating"]
+            .map(|it| log.matches(it).count())
     };
     let (status, [rolled, _]) = (site.settle(|_| true), rolls());
     until(|| rolls()[1] > rolled);
@@ -87,9 +91,19 @@ fn word_count_is_exact_through_each_loss_on_yarn() {
 
     eprintln!("a node on which every launch fails is avoided");
     let broken = hosts(&after)[0];
-    let copies = format!("{}/NodeManager{}/local/usercache/*/filecache/*/*", site.hadoop.folder().display(), site.node(broken));
-    let copy = glob::glob(&copies).unwrap().flatten().max_by_key(|it| it.metadata().unwrap().modified().unwrap()).unwrap();
-    let mode = |mode| fs::set_permissions(&copy, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+    let copies = format!(
+        "{}/NodeManager{}/local/usercache/*/filecache/*/*",
+        site.hadoop.folder().display(),
+        site.node(broken)
+    );
+    let copy = glob::glob(&copies)
+        .unwrap()
+        .flatten()
+        .max_by_key(|it| it.metadata().unwrap().modified().unwrap())
+        .unwrap();
+    let mode = |mode| {
+        fs::set_permissions(&copy, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap()
+    };
     mode(0o400);
     let status = site.kill_container();
     assert_ne!(hosts(&status)[0], broken);
@@ -105,7 +119,11 @@ fn word_count_is_exact_through_each_loss_on_yarn() {
     let host = hosts(&status)[0];
     site.hadoop.decommission(site.node(host)).unwrap();
     let status = site.settle(|it| !hosts(it).contains(&host));
-    assert!(status["notices"].to_string().contains(&format!("moves, since {host} is being decommissioned")));
+    assert!(
+        status["notices"]
+            .to_string()
+            .contains(&format!("moves, since {host} is being decommissioned"))
+    );
 
     eprintln!("a frozen node doesn't hold up a stop");
     let frozen = site.hadoop.pid(Daemon::NodeManager(site.node(hosts(&status)[0]))).unwrap();
@@ -129,7 +147,11 @@ fn a_job_outlives_a_failover_and_its_first_tokens_with_kerberos_on_yarn() {
     site.home.ardea(SUBMIT).expect(1, &["expired", "kinit"]);
 
     eprintln!("a keytab needs no ticket");
-    site.configure(&format!("principal: {}, keytab: {}", Kerberos::USER, kerberos.keytab().display()));
+    site.configure(&format!(
+        "principal: {}, keytab: {}",
+        Kerberos::USER,
+        kerberos.keytab().display()
+    ));
     let started = Instant::now();
     site.home.ardea(SUBMIT).expect(0, &[]);
     let status = site.settle(|_| true);
@@ -137,7 +159,8 @@ fn a_job_outlives_a_failover_and_its_first_tokens_with_kerberos_on_yarn() {
     // The tokens that the containers were launched with last 30 seconds.
     let after = site.settle(|_| started.elapsed() > Duration::from_secs(45));
     assert_eq!((pids(&after), &after["master"]), (pids(&status), &status["master"]));
-    let sink = after["instances"].as_array().unwrap().iter().find(|it| it["component"] == "copy").unwrap();
+    let sink =
+        after["instances"].as_array().unwrap().iter().find(|it| it["component"] == "copy").unwrap();
     send(sink, Signal::KILL);
     site.settle(|it| !pids(it).contains(&sink["pid"]));
     site.kill_container();

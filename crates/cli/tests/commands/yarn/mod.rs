@@ -45,7 +45,8 @@ impl Site {
         static ALONE: Mutex<()> = Mutex::new(());
         let _alone = ALONE.lock().unwrap_or_else(|it| it.into_inner());
         let (hadoop, mut home) = (Hadoop::start(options).unwrap(), Home::new());
-        let variables = hadoop.variables().into_iter().map(|it| format!(" {}={}", it.0, it.1.display()));
+        let variables =
+            hadoop.variables().into_iter().map(|it| format!(" {}={}", it.0, it.1.display()));
         home.wrapper = format!("env{}", String::from_iter(variables));
         home.write("in/a.txt", String::from_iter((0..LINES).map(|it| text(it) + "\n")));
         home.write("in/_SUCCESS", "not input\n");
@@ -72,15 +73,18 @@ components:
     #[track_caller]
     fn tool(&self, tool: Tool, words: &str) -> String {
         let mut command = self.hadoop.tool(tool);
-        let output = command.args(words.split(' ')).current_dir(self.home.path("")).output().unwrap();
+        let output =
+            command.args(words.split(' ')).current_dir(self.home.path("")).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
 
     /// What the ResourceManager says.
     fn ask(&self, path: &str) -> Value {
-        let (mut socket, mut answer) = (std::net::TcpStream::connect(self.hadoop.web_address()).unwrap(), String::new());
-        write!(socket, "GET /ws/v1/cluster/{path} HTTP/1.0\r\nAccept: application/json\r\n\r\n").unwrap();
+        let (mut socket, mut answer) =
+            (std::net::TcpStream::connect(self.hadoop.web_address()).unwrap(), String::new());
+        write!(socket, "GET /ws/v1/cluster/{path} HTTP/1.0\r\nAccept: application/json\r\n\r\n")
+            .unwrap();
         socket.read_to_string(&mut answer).unwrap();
         serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
@@ -96,7 +100,9 @@ components:
         until(|| {
             status = self.home.status("count");
             assert_ne!(status["state"], "failed", "{status:#}");
-            let is_sound = status["state"] == "running" && status["master"]["pid"].is_u64() && condition(&status);
+            let is_sound = status["state"] == "running"
+                && status["master"]["pid"].is_u64()
+                && condition(&status);
             let checkpoints = status["checkpoints"].as_u64();
             since = if is_sound { since.or(checkpoints) } else { None };
             is_sound && checkpoints > since.map(|it| it + 1)
@@ -115,17 +121,29 @@ components:
     /// Runs the word count to its end, and compares its output with a plain count.
     #[track_caller]
     fn finish(&self, out: &str) {
-        self.home.ardea(&format!("submit count.yaml --set RATE=1000000 --set OUT={out}")).expect(0, &[]);
+        self.home
+            .ardea(&format!("submit count.yaml --set RATE=1000000 --set OUT={out}"))
+            .expect(0, &[]);
         until(|| self.home.status("count")["state"] == "finished");
         self.tool(Tool::Fs, &format!("-get /{out} ."));
         let (mut counts, lines) = (BTreeMap::<_, u64>::new(), Vec::from_iter((0..LINES).map(text)));
-        lines.iter().flat_map(|it| it.split(' ')).for_each(|it| *counts.entry(it).or_default() += 1);
-        let counts = Vec::from_iter(counts.iter().map(|(word, n)| json!({"word": word, "n": n}).to_string()));
+        lines
+            .iter()
+            .flat_map(|it| it.split(' '))
+            .for_each(|it| *counts.entry(it).or_default() += 1);
+        let counts = Vec::from_iter(
+            counts.iter().map(|(word, n)| json!({"word": word, "n": n}).to_string()),
+        );
         let copy = Vec::from_iter(lines.iter().map(|it| json!({"line": it}).to_string()));
         for (folder, mut rows) in [("counts", counts), ("copy", copy)] {
             rows.sort();
             let found = written(&self.home, &format!("{out}/{folder}"));
-            assert!(found == rows, "`{folder}` has {} rows, and should have {}", found.len(), rows.len());
+            assert!(
+                found == rows,
+                "`{folder}` has {} rows, and should have {}",
+                found.len(),
+                rows.len()
+            );
         }
         until(|| self.application("count")["finalStatus"] == "SUCCEEDED");
     }
