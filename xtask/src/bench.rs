@@ -111,7 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
                 ("Storm for latency", Storm, "latency"),
                 ("Storm for throughput", Storm, "throughput"),
             ],
-            Workload::Containers | Workload::Footprint => &[],
+            Workload::Containers | Workload::Footprint | Workload::Yarn => &[],
         };
         let programs =
             Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));

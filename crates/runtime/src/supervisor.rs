@@ -99,7 +99,7 @@ impl Launcher {
             (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
         let mut attendant = Attendant::new(
             &assignment,
-            self.1.clone(),
+            self.store.clone(),
             arena.boards()[assignment.board].clone(),
             tell,
         );

@@ -179,7 +179,7 @@ fn grants_that_are_too_small_or_too_many_go_back() {
 
 /// A region's marks in the last of these orders.
 fn marks(actions: &[Action], component: usize) -> Marks {
-    let orders = actions
+    let mut orders = actions
         .iter()
         .rev()
         .find_map(|it| if let Action::Order(_, orders) = it { Some(orders) } else { None });
@@ -293,10 +293,10 @@ fn a_container_that_must_leave_waits_for_a_checkpoint_but_not_for_long() {
     bench.grant(0, "a", Resources::UNLIMITED);
     bench.report(0, 0, Vec::new());
     let last = |actions: Vec<Action>| {
-        let orders = actions
+        let mut orders = actions
             .into_iter()
             .filter_map(|it| if let Action::Order(_, it) = it { Some(it) } else { None });
-        orders.last().map(|it| (it.marks[0].barrier > 0, it.stop))
+        orders.next_back().map(|it| (it.marks[0].barrier > 0, it.stop))
     };
     assert_eq!(last(bench.send(Event::Leaving("1".into(), "it must".into()))), Some((true, false)));
     assert_eq!(last(bench.wait(6 * SECOND)), Some((true, true)));
