@@ -31,6 +31,8 @@ pub struct Hdfs {
     config: OnceLock<Config>,
     /// By URL.
     clients: Mutex<BTreeMap<String, Client>>,
+    /// Has an owner for each created file that is yet to be closed.
+    closing: Arc<()>,
 }
 
 /// Waits for a call, and gives its error the kind that a local file's would have.
@@ -59,13 +61,14 @@ fn wait<T>(call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> 
     })
 }
 
-fn fill(mut writer: FileWriter, content: &mut dyn Read) -> io::Result<()> {
+/// Writes durably, and leaves the file open.
+fn fill(writer: &mut FileWriter, content: &mut dyn Read) -> io::Result<()> {
     while let mut chunk = Vec::new()
         && content.take(CHUNK).read_to_end(&mut chunk)? > 0
     {
         wait(writer.write_bytes(chunk.into()))?;
     }
-    wait(writer.close())
+    wait(writer.hsync())
 }
 
 impl Hdfs {
@@ -79,6 +82,13 @@ impl Hdfs {
         let this = Arc::new(self);
         SCHEMES.into_iter().for_each(|scheme| ardea_volume::mount(scheme, this.clone()));
         this
+    }
+
+    /// Waits until the files that it has created are closed, which changes their times once more.
+    pub fn settle(&self) {
+        while Arc::strong_count(&self.closing) > 1 {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// The URLs of the file systems that it has used.
@@ -176,8 +186,11 @@ impl Volume for Hdfs {
         let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
         let (_, client, path) = self.locate(&draft)?;
         let options = WriteOptions::default().create_parent(false).permission(0o600);
-        let made = fill(wait(client.create(&path, options))?, content)
-            .and_then(|()| self.rename(&draft, url));
+        let mut writer = wait(client.create(&path, options))?;
+        let made = fill(&mut writer, content).and_then(|()| self.rename(&draft, url));
+        // Closing often takes half a second, and nothing that reads the file needs to wait for that.
+        let is_open = self.closing.clone();
+        runtime().spawn(async move { drop((writer.close().await, is_open)) });
         if !matches!(made, Ok(true)) {
             let _ = self.remove(&draft);
         }
@@ -185,9 +198,13 @@ impl Volume for Hdfs {
     }
 
     fn write_at(&self, url: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let writer = self.append(url, offset == 0)?;
+        let mut writer = self.append(url, offset == 0)?;
         let written = self.info(url)?.len.checked_sub(offset);
-        fill(writer, &mut written.and_then(|it| bytes.get(it as usize..)).unwrap_or_default())?;
+        fill(
+            &mut writer,
+            &mut written.and_then(|it| bytes.get(it as usize..)).unwrap_or_default(),
+        )?;
+        wait(writer.close())?;
         written.map(drop).ok_or_else(|| ErrorKind::UnexpectedEof.into())
     }
 

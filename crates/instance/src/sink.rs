@@ -66,7 +66,8 @@ pub struct Batch<'a> {
     pub bytes: &'a [u8],
     /// What [`Sink::prepare`] returned.
     pub note: &'a Value,
-    /// It is from an earlier attempt, and perhaps another instance, which may have published it.
+    /// It is from an earlier attempt, and perhaps another instance, which may have published it. Of
+    /// such batches, those with no bytes come last.
     pub recovered: bool,
 }
 

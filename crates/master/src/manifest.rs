@@ -98,10 +98,13 @@ impl Saved {
         // Only instances that hear different senders can be far apart.
         let watermarks = all.iter().map(|it| it.watermark);
         let hears_some = component.inputs.iter().any(|it| it.grouping == Grouping::LocalOrShuffle);
+        // An empty batch tells a sink that nothing more will come of that attempt's output.
+        let mut output = Vec::from_iter(inherited().flat_map(|it| it.output.clone()));
+        output.sort_by_key(|it| it.file.is_none());
         Snapshot {
             state,
             letters: inherited().flat_map(|it| it.letters.clone()).collect(),
-            output: inherited().flat_map(|it| it.output.clone()).collect(),
+            output,
             watermark: if hears_some { watermarks.min() } else { watermarks.max() }.flatten(),
             finished: own
                 .map_or(!all.is_empty() && all.iter().all(|it| it.finished), |it| it.finished),

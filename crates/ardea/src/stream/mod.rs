@@ -336,15 +336,10 @@ impl<T: 'static> Stream<T> {
     /// Gives the items, which must be tuples, to a bolt of your own. They are grouped by the fields
     /// in `key`, or shuffled if it has none. Later steps run in a bolt named `NAME-out`.
     #[track_caller]
-    pub fn bolt<B: Bolt + 'static, U>(
-        self,
-        name: &str,
-        key: &[&str],
-        build: impl Fn() -> B + Shared,
-    ) -> Stream<U>
+    pub fn bolt<B, U>(self, name: &str, key: &[&str], build: impl Fn() -> B + Shared) -> Stream<U>
     where
         T: Emit + Fields + Feeds<B::In<'static>>,
-        B: Bolt<Out<'static> = U>,
+        B: Bolt<Out<'static> = U> + 'static,
         U: for<'a> Tuple<'a> + 'static,
     {
         let (graph, key) =

@@ -1,8 +1,8 @@
 //! Topologies on YARN. A run is an application and has its id for a name, the master is the
 //! ApplicationMaster, and the store is on HDFS.
 //!
-//! A node copies only the executables and Hadoop's settings. Those name the run's folder, where
-//! each process reads the rest. So nothing that a user wrote passes through a shell.
+//! A node copies only the executables and Hadoop's settings. Each process reads the rest from
+//! the run's folder, so no argument or value of a topology's passes through a shell.
 
 pub(crate) mod logs;
 mod roles;
@@ -29,8 +29,9 @@ const ARDEA: &str = "ardea";
 const TOPOLOGY: &str = "topology";
 const SITE: &str = "core-site.xml";
 const KEYTAB: &str = "keytab";
-/// The settings that are added to Hadoop's.
-const FOLDER_KEY: &str = "ardea.run.folder";
+/// The variable with the run's folder.
+const FOLDER: &str = "ARDEA_RUN";
+/// A setting that is added to Hadoop's.
 const PRINCIPAL_KEY: &str = "ardea.principal";
 
 /// A cluster's settings, and its file systems.
@@ -80,6 +81,7 @@ pub(crate) struct Shipment {
     racks: BTreeMap<String, String>,
     /// The file systems that need tokens.
     systems: Vec<String>,
+    folder: String,
 }
 
 impl Shipment {
@@ -87,7 +89,12 @@ impl Shipment {
         // Each of glibc's arenas reserves 64 MiB, which a node counts as virtual memory. Nodes set these variables too.
         let start = ["env", "MALLOC_ARENA_MAX=1", "HADOOP_CONF_DIR={{PWD}}", "./ardea"];
         let command = start.iter().chain(arguments).map(|&it| it.to_owned()).collect();
-        Launch { command, files: self.files.clone(), credentials, ..Launch::default() }
+        Launch {
+            command,
+            files: self.files.clone(),
+            credentials,
+            environment: [(FOLDER.to_owned(), self.folder.clone())].into(),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! The commands' side of YARN: staging, submitting, and asking after an application.
 
 use std::any::Any;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use ardea_volume::{Volume, found};
 use ardea_yarn::{
     Application, Client, Life as Stage, Outcome as End, Refusal, Report, Resource, Size,
 };
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     ARDEA, FOLDER_KEY, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens,
@@ -66,22 +66,14 @@ impl Yarn {
         Ok(Resource { url: system + &path, bytes: info.len, modified, is_cached })
     }
 
-    /// Uploads an executable under its content's hash, unless that is there. Nodes keep it too.
-    fn cache(&self, store: &Path, executable: &Path) -> Result<Resource> {
-        let open = || {
-            File::open(executable).with_context(|| format!("can't read `{}`", executable.display()))
-        };
-        let (mut hash, mut reader) = (Xxh3::new(), BufReader::with_capacity(1 << 20, open()?));
-        while let bytes @ [_, ..] = reader.fill_buf()? {
-            let len = bytes.len();
-            hash.update(bytes);
-            reader.consume(len);
-        }
+    /// Uploads a file under its content's hash, unless that is there. Nodes keep it too.
+    fn cache(&self, store: &Path, content: &[u8]) -> Result<Resource> {
         let (hdfs, path) =
-            (&self.hadoop.hdfs, store.join(format!("executables/{:032x}", hash.digest128())));
+            (&self.hadoop.hdfs, store.join(format!("cache/{:032x}", xxh3_128(content))));
         if found(hdfs.info(&path))?.is_none() {
             hdfs.make_folder(&path.with_file_name(""), true)?;
-            hdfs.create(&path, &mut open()?)?;
+            hdfs.create(&path, &mut &*content)?;
+            hdfs.settle();
         }
         self.resource(&path, true)
     }
@@ -153,28 +145,33 @@ impl Platform for Yarn {
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {
         let (cluster, mut config) = (&package.namespace.cluster, self.hadoop.config.clone());
-        let ardea = self.cache(
-            &cluster.store,
-            cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()),
-        )?;
-        let mut files = vec![(ARDEA, ardea)];
+        let executable = |path: &Path| {
+            self.cache(
+                &cluster.store,
+                &fs::read(path).with_context(|| format!("can't read `{}`", path.display()))?,
+            )
+        };
+        let mut files = vec![(
+            ARDEA,
+            executable(cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()))?,
+        )];
         if package.program.path != package.ardea {
-            files.push((TOPOLOGY, self.cache(&cluster.store, package.program.path.as_ref())?));
+            files.push((TOPOLOGY, executable(package.program.path.as_ref())?));
         }
         package.program.path = format!("./{}", files[files.len() - 1].0).into();
-        config.set(FOLDER_KEY, &package.folder().to_string_lossy());
         if let Some(keytab) = config.keytab.clone() {
             config.set(PRINCIPAL_KEY, &keytab.principal);
             package.write(KEYTAB, &fs::read(keytab.path)?)?;
+            self.hadoop.hdfs.settle();
         }
-        package.write(SITE, config.to_xml().as_bytes())?;
-        files.push((SITE, self.resource(&package.file(SITE), false)?));
+        files.push((SITE, self.cache(&cluster.store, config.to_xml().as_bytes())?));
         // A node uploads logs to the default file system, with the application's tokens.
         let _ = self.hadoop.hdfs.locate("hdfs:///".as_ref());
         package.shipment = super::Shipment {
             files: files.into_iter().map(|(name, it)| (name.to_owned(), it)).collect(),
             racks: self.client.nodes()?.into_iter().map(|it| (it.host, it.rack)).collect(),
             systems: self.hadoop.hdfs.used(),
+            folder: package.folder().display().to_string(),
         };
         Ok(())
     }

@@ -64,6 +64,20 @@ fn master(
     )
 }
 
+/// `file.write` closes a part at a recovered batch that is empty, and would then pass over the rest.
+#[test]
+fn a_sink_recovers_the_bytes_of_two_checkpoints_before_it_hears_that_they_are_all() {
+    let batch =
+        |file: Option<&str>| ardea_state::Batch { file: file.map(Into::into), note: 1.into() };
+    let output = [Some("a"), None, Some("b"), None].map(batch).into();
+    let saved = crate::Saved {
+        instances: vec![ardea_state::Snapshot { output, ..Default::default() }],
+        ..Default::default()
+    };
+    let sink = &chain(1, 1, &[(1, Grouping::Shuffle)], 1).components[1];
+    assert_eq!(saved.part(sink, 0).output, [Some("a"), Some("b"), None, None].map(batch));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

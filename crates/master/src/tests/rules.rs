@@ -179,7 +179,7 @@ fn grants_that_are_too_small_or_too_many_go_back() {
 
 /// A region's marks in the last of these orders.
 fn marks(actions: &[Action], component: usize) -> Marks {
-    let mut orders = actions
+    let orders = actions
         .iter()
         .rev()
         .find_map(|it| if let Action::Order(_, orders) = it { Some(orders) } else { None });

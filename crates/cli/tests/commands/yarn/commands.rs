@@ -53,8 +53,8 @@ fn manage(site @ Site { home, .. }: &Site) {
         .lines()
         .filter(|it| it.contains(".ardea") && it.starts_with('d') && !it.starts_with("drwx------"));
     assert_eq!(
-        (open.count(), files.contains("/package"), files.matches("executables/").count()),
-        (0, false, 1),
+        (open.count(), files.contains("/package"), files.matches("/cache/").count()),
+        (0, false, 2),
         "{files}"
     );
     home.ardea("kill count --purge").expect(0, &[]);

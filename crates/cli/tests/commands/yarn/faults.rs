@@ -99,7 +99,7 @@ fn word_count_is_exact_through_each_loss_on_yarn() {
     let copy = glob::glob(&copies)
         .unwrap()
         .flatten()
-        .max_by_key(|it| it.metadata().unwrap().modified().unwrap())
+        .max_by_key(|it| it.metadata().unwrap().len())
         .unwrap();
     let mode = |mode| {
         fs::set_permissions(&copy, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap()
@@ -144,7 +144,7 @@ fn a_job_outlives_a_failover_and_its_first_tokens_with_kerberos_on_yarn() {
     kerberos.log_in(&site.home.path("ticket"), Duration::from_secs(2)).unwrap();
     site.home.wrapper = format!("{own} KRB5CCNAME={}", site.home.path("ticket").display());
     until(|| site.home.ardea("status count").status != Some(0));
-    site.home.ardea(SUBMIT).expect(1, &["expired", "kinit"]);
+    site.home.ardea(SUBMIT).expect(2, &["expired", "kinit"]);
 
     eprintln!("a keytab needs no ticket");
     site.configure(&format!(

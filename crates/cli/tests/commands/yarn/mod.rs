@@ -152,7 +152,7 @@ components:
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{:#}\n{}", self.home.status("count"), self.home.ardea("logs count").stdout);
+            eprintln!("{}\n{}", self.home.status("count"), self.home.ardea("logs count").stdout);
         }
     }
 }
