@@ -16,9 +16,7 @@ use ardea_yarn::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{
-    ARDEA, FOLDER_KEY, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens,
-};
+use super::{ARDEA, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens};
 use crate::package::{Package, discard};
 use crate::platform::{Life, Platform};
 
