@@ -41,7 +41,7 @@ pub fn run(options: &Options, results: &mut Results) -> Result<()> {
     };
     // The first round warms the cluster's own JVMs.
     for round in 0..=options.runs {
-        let mut submit = ardea("submit --fresh --set workload=recovery --set keys=2");
+        let mut submit = ardea("submit --fresh --set workload=recovery --set keys=1000");
         submit
             .arg(format!("--set=notes={}", notes.display()))
             .arg(target().join("release/ardea-bench"));

@@ -231,11 +231,15 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Run { topology, target, start, dry_run: false, verbose } => {
             return run::run(&topology, &target.namespace()?, start.choice(), verbose);
         }
-        Command::Run { topology, .. } => return check::check(&topology, false),
-        Command::Check { topology, json }
-        | Command::Submit { topology, dry_run: true, json, .. } => {
+        Command::Run { topology, target, .. } => {
+            target.namespace()?;
+            return check::check(&topology, false);
+        }
+        Command::Submit { topology, target, dry_run: true, json, .. } => {
+            target.namespace()?;
             return check::check(&topology, json);
         }
+        Command::Check { topology, json } => return check::check(&topology, json),
         Command::Submit { topology, target, start, queue, deactivated, json, .. } => {
             let mut namespace = target.namespace()?;
             queue.map(|it| namespace.choose_queue(it)).transpose().map_err(Problems::from)?;

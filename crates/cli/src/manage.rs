@@ -114,11 +114,15 @@ pub fn command(topology: &Named, command: Command) -> Result<()> {
 
 pub fn kill(topology: &Named, purge: bool) -> Result<()> {
     let killed = topology.client().and_then(|mut it| it.kill().and_then(|()| it.status()));
+    // A submit that was cut off may have stored files, and no record.
+    let has_files =
+        || topology.target.namespace().is_ok_and(|it| Client::has_files(&it, &topology.name));
     match killed {
-        Err(error) if !purge || error.is::<Problems>() => Err(error),
+        Err(error) if !purge || error.is::<Problems>() && !has_files() => Err(error),
         killed => {
             if purge {
                 Client::purge(&topology.target.namespace()?, &topology.name)?;
+                say("its state, its record and its logs have been deleted");
             }
             let status = Status { state: State::Stopped, ..Status::default() };
             conclude(&topology.name, &killed.unwrap_or(status.into()), topology.json)

@@ -10,7 +10,7 @@ use ardea_runtime::link;
 
 use crate::connection::{self, Tls, receive, send, within};
 use crate::master::Call;
-use crate::package::{LOGS, PACKAGE, Package, discard};
+use crate::package::{LOGS, PACKAGE, Package, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{Registration, Registry};
 use crate::{Logs, Namespace};
@@ -107,6 +107,13 @@ impl Client {
         Registry::open(namespace, name)
     }
 
+    /// Whether a submit has made a folder for a name that has no record.
+    pub fn has_files(namespace: &Namespace, name: &str) -> bool {
+        let runs = namespace.runs(name);
+        Self::registry(namespace, name).and_then(|mut it| it.read()).is_ok_and(|it| it.is_none())
+            && ardea_volume::of(&runs).and_then(|it| it.info(&runs)).is_ok()
+    }
+
     /// Deletes all that is stored of a topology, even a record that can't be read, and kills what
     /// still runs.
     pub fn purge(namespace: &Namespace, name: &str) -> Result<()> {
@@ -115,6 +122,7 @@ impl Client {
         ardea_volume::of(&runs)?
             .list(&runs)?
             .iter()
+            .filter(|it| !is_hidden(it))
             .try_for_each(|it| platform.end(&it.to_string_lossy()))?;
         discard(&runs);
         crate::Checkpoints::open(namespace, name)?.remove()

@@ -131,6 +131,16 @@ impl Namespace {
         let files = [&mut cluster.hadoop_conf, &mut cluster.keytab, &mut cluster.executable];
         files.into_iter().flatten().for_each(|it| *it = home.join(&it));
         let is_yarn = cluster.scheduler.map_or(name == "yarn", |it| it == Scheduler::Yarn);
+        let Cluster { hadoop_conf, queue, node_label, tags, principal, executable, .. } = &cluster;
+        let has_yarn_keys = hadoop_conf.is_some()
+            || executable.is_some()
+            || !tags.is_empty()
+            || [queue, node_label, principal].iter().any(|it| it.is_some());
+        if has_yarn_keys && !is_yarn {
+            return Err(
+                file.problem(format!("`{name}` has keys that are for YARN; add `scheduler: yarn`"))
+            );
+        }
         let hadoop = is_yarn
             .then(|| Hadoop::mount(&cluster))
             .transpose()

@@ -44,6 +44,11 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse().with_context(|| format!("can't read `{}`", path.display()))
 }
 
+/// Whether a name among a topology's runs is something else.
+pub fn is_hidden(name: &Path) -> bool {
+    name.to_string_lossy().starts_with('.')
+}
+
 /// Deletes a folder or a file of the store, if it can.
 pub fn discard(path: &Path) {
     let _ = ardea_volume::of(path).and_then(|it| it.remove(path));

@@ -11,7 +11,7 @@ use ardea_plan::{Place, Problems};
 use ardea_runtime::{Description, Program, link};
 
 use crate::connection::Credentials;
-use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard};
+use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{FORMAT, Registration, Registry};
 use crate::{Checkpoints, Choice, Client, Namespace, resume};
@@ -95,7 +95,7 @@ pub fn submit(
     for other in volume
         .list(&runs)?
         .iter()
-        .filter(|it| it.as_os_str() != &*package.run)
+        .filter(|it| it.as_os_str() != &*package.run && !is_hidden(it))
         .map(|it| runs.join(it))
     {
         discard(&if volume.info(&other.join(KEPT)).is_ok() { other.join(PACKAGE) } else { other });

@@ -106,8 +106,9 @@ impl Hdfs {
                 .map_err(failure)?,
         };
         let url = url.to_string_lossy();
-        let (scheme, rest) = url.split_once("://").unwrap_or(("hdfs", &url));
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (scheme, rest) = url.split_once(':').unwrap_or(("hdfs", &url));
+        let (authority, path) =
+            rest.strip_prefix("//").map_or(("", rest), |it| it.split_once('/').unwrap_or((it, "")));
         let system = match authority {
             "" => config.get("fs.defaultFS").unwrap_or_default().trim_end_matches('/').to_owned(),
             _ => format!("{scheme}://{authority}"),
@@ -116,7 +117,10 @@ impl Hdfs {
         if !clients.contains_key(&system) {
             clients.insert(system.clone(), config.hdfs(&system).map_err(failure)?);
         }
-        let parts = Vec::from_iter(path.split('/').filter(|it| !it.is_empty() && *it != "."));
+        let mut parts = Vec::new();
+        for part in path.split('/').filter(|it| !it.is_empty() && *it != ".") {
+            if part == ".." { drop(parts.pop()) } else { parts.push(part) }
+        }
         Ok((system.clone(), clients[&system].clone(), format!("/{}", parts.join("/"))))
     }
 
@@ -160,15 +164,6 @@ impl Volume for Hdfs {
         let (_, client, path) = self.locate(folder)?;
         let entries = found(wait(client.list_status(&path, false)))?.unwrap_or_default();
         Ok(entries.iter().filter_map(|it| Some(Path::new(&it.path).file_name()?.into())).collect())
-    }
-
-    fn glob(&self, _: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
-        let (system, client, path) = self.locate(pattern.as_ref())?;
-        let matches = found(wait(client.glob_status(&path)))?.unwrap_or_default();
-        let is_hidden =
-            |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with(['.', '_']));
-        let shown = matches.into_iter().filter(|it| is_hidden(&path) || !is_hidden(&it.path));
-        Ok(shown.map(|it| format!("{system}{}", it.path).into()).collect())
     }
 
     fn open(&self, url: &Path) -> io::Result<Box<dyn Content>> {

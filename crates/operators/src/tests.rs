@@ -46,3 +46,24 @@ proptest! {
         prop_assert_eq!(found, Vec::from_iter(expected.lines()));
     }
 }
+
+#[test]
+fn a_pattern_matches_at_each_depth_and_passes_over_hidden_names() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["0.txt", "0.log", "a/1.txt", "a/b/2.txt", "a/.c/3.txt"] {
+        std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        std::fs::write(folder.path().join(name), "").unwrap();
+    }
+    for (pattern, expected) in [
+        ("**/*.txt", "0.txt a/1.txt a/b/2.txt"),
+        ("**", "0.log 0.txt a/1.txt a/b/2.txt"),
+        ("*/*.txt", "a/1.txt"),
+        ("a/.?/[0-9].txt", "a/.c/3.txt"),
+        ("?/b", "a/b/2.txt"),
+    ] {
+        let files = crate::listing::list(folder.path(), pattern.as_ref()).unwrap();
+        let names =
+            files.keys().map(|it| it.strip_prefix(folder.path()).unwrap().to_str().unwrap());
+        assert_eq!(Vec::from_iter(names).join(" "), expected);
+    }
+}

@@ -46,8 +46,6 @@ pub trait Volume: Send + Sync {
     fn info(&self, path: &Path) -> io::Result<Info>;
     /// The names in a folder, of which one that is absent has none.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
-    /// The matches of a pattern that starts from a folder.
-    fn glob(&self, base: &Path, pattern: &str) -> io::Result<Vec<PathBuf>>;
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn Content>>;
     /// Makes a folder and those above it. A private one is for its owner alone.
@@ -79,7 +77,7 @@ pub fn mount(scheme: &'static str, volume: Arc<dyn Volume>) {
 
 /// The scheme of a path that is a URL.
 pub fn scheme(path: &Path) -> Option<&str> {
-    let (scheme, _) = path.to_str()?.split_once("://")?;
+    let (scheme, _) = path.to_str()?.split_once(":/")?;
     scheme.bytes().all(|it| it.is_ascii_alphanumeric()).then_some(scheme)
 }
 

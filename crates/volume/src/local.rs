@@ -5,8 +5,6 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
-
 use crate::{Content, Info, Kind, Volume, found};
 
 pub struct Local;
@@ -50,14 +48,6 @@ impl Volume for Local {
             .flatten()
             .map(|it| Ok(it?.file_name().into()))
             .collect()
-    }
-
-    fn glob(&self, base: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
-        let pattern = Path::new(&Pattern::escape(&base.to_string_lossy())).join(pattern);
-        let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-        let matches = glob::glob_with(&pattern.to_string_lossy(), options)
-            .map_err(|it| io::Error::new(ErrorKind::InvalidInput, it))?;
-        matches.map(|it| it.map_err(io::Error::other)).collect()
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Content>> {

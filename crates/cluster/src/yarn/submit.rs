@@ -38,7 +38,7 @@ struct Turn(PathBuf);
 
 impl Turn {
     fn of(runs: &Path) -> PathBuf {
-        runs.with_added_extension("turn")
+        runs.join(".turn")
     }
 }
 

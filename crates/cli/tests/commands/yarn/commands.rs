@@ -80,6 +80,12 @@ fn mistakes(site @ Site { home, hadoop, .. }: &Site) {
     submit("--queue secnod").expect(2, &["there is no queue `secnod`", "second"]);
     submit("--parallelism counts=20")
         .expect(2, &["container 0 needs", "at most 4096 MiB", "`--containers`"]);
+    home.write("read.yaml", "components: {lines: {use: file.read, path: 'hdfs:/in/../in/**/*'}, out: {use: stdout, from: lines}}");
+    home.write("clusters.yaml", "here: {queue: second}");
+    home.ardea("submit read.yaml --dry-run --cluster here").expect(2, &["add `scheduler: yarn`"]);
+    home.write("clusters.yaml", "local: {}");
+    assert_eq!(home.ardea("run read.yaml").expect(0, &[]).rows().len() as u64, LINES);
+    site.configure("");
     home.ardea("run count.yaml").expect(2, &["use `ardea submit`"]);
 
     // Nothing listens on a port that is bound and no more.
