@@ -119,7 +119,11 @@ impl Hdfs {
         }
         let mut parts = Vec::new();
         for part in path.split('/').filter(|it| !it.is_empty() && *it != ".") {
-            if part == ".." { drop(parts.pop()) } else { parts.push(part) }
+            if part == ".." {
+                _ = parts.pop();
+            } else {
+                parts.push(part)
+            }
         }
         Ok((system.clone(), clients[&system].clone(), format!("/{}", parts.join("/"))))
     }

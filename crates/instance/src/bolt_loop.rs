@@ -95,7 +95,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
     fn serve(&mut self, inbox: &mut Inbox, origins: &[Origin]) -> Result<()> {
         let (channels, attempt) = (inbox.inlets.len(), self.wiring.assignment.attempt.number);
         loop {
-            let now = Instant::now();
+            let mut now = Instant::now();
             self.chores(now)?;
             self.follow_markers()?;
             if self.is_drained && attempt == 0 {
@@ -112,12 +112,14 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
                 {
                     idle = false;
                     if self.alignment.lanes[at].begun {
-                        inbox.worked_at = self.pass(inlet, at, &origins[input])?;
+                        now = self.pass(inlet, at, &origins[input])?;
+                        // A marker alone is no sign that tuples will follow.
+                        self.unflushed_since.inspect(|_| inbox.worked_at = now);
                     } else {
                         inlet.skip_to(attempt, &mut self.alignment.lanes[at])?;
                     }
                     inlet.reader.grant(self.throughput.window(channels));
-                    self.chores(inbox.worked_at)?;
+                    self.chores(now)?;
                 }
             }
             if idle {
