@@ -61,14 +61,15 @@ fn wait<T>(call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> 
     })
 }
 
-/// Writes durably, and leaves the file open.
-fn fill(writer: &mut FileWriter, content: &mut dyn Read) -> io::Result<()> {
+/// Writes durably, leaves the file open, and returns the number of bytes.
+fn fill(writer: &mut FileWriter, content: &mut dyn Read) -> io::Result<usize> {
+    let mut len = 0;
     while let mut chunk = Vec::new()
         && content.take(CHUNK).read_to_end(&mut chunk)? > 0
     {
-        wait(writer.write_bytes(chunk.into()))?;
+        len += wait(writer.write_bytes(chunk.into()))?;
     }
-    wait(writer.hsync())
+    wait(writer.hsync()).map(|()| len)
 }
 
 impl Hdfs {
@@ -128,6 +129,26 @@ impl Hdfs {
         Ok((system.clone(), clients[&system].clone(), format!("/{}", parts.join("/"))))
     }
 
+    /// Fills a new file, and returns once a reader would get all of it. That is often half a second
+    /// before the writer hears that it is closed.
+    fn complete(
+        &self,
+        mut writer: FileWriter,
+        content: &mut dyn Read,
+        client: &Client,
+        path: &str,
+    ) -> io::Result<()> {
+        let (len, is_open) = (fill(&mut writer, content)?, self.closing.clone());
+        let closing = runtime().spawn(async move { (writer.close().await, is_open).0 });
+        while !closing.is_finished() {
+            std::thread::sleep(Duration::from_millis(2));
+            if wait(client.read(path))?.file_length() == len {
+                return Ok(());
+            }
+        }
+        wait(std::future::ready(runtime().block_on(closing)?))
+    }
+
     /// Takes the file's lease, from a writer that has died if need be. No length can be trusted before.
     fn append(&self, url: &Path, may_create: bool) -> io::Result<FileWriter> {
         let ((_, client, path), started) = (self.locate(url)?, Instant::now());
@@ -185,11 +206,9 @@ impl Volume for Hdfs {
         let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
         let (_, client, path) = self.locate(&draft)?;
         let options = WriteOptions::default().create_parent(false).permission(0o600);
-        let mut writer = wait(client.create(&path, options))?;
-        let made = fill(&mut writer, content).and_then(|()| self.rename(&draft, url));
-        // Closing often takes half a second, and nothing that reads the file needs to wait for that.
-        let is_open = self.closing.clone();
-        runtime().spawn(async move { drop((writer.close().await, is_open)) });
+        let writer = wait(client.create(&path, options))?;
+        let made =
+            self.complete(writer, content, &client, &path).and_then(|()| self.rename(&draft, url));
         if !matches!(made, Ok(true)) {
             let _ = self.remove(&draft);
         }
