@@ -49,7 +49,7 @@ fn main() -> Result<ExitCode> {
 }
 
 fn portable() -> Result<()> {
-    let advice = "install `cargo-zigbuild` and `zig`, which conda-forge has";
+    let advice = "run `pip install cargo-zigbuild ziglang` first";
     ensure!(succeeds("cargo-zigbuild --version"), advice);
     let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     execute(&mut command(&format!(
