@@ -41,13 +41,13 @@ impl Suite {
             )),
             Self::Yarn => Some((
                 "which mvn krb5kdc kadmin.local kinit",
-                "maven, a JDK, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
+                "Maven, Java 25, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
             )),
             Self::Namespaces => Some((
                 "unshare --map-root-user --net ip link",
                 "iproute2, and allow user namespaces",
             )),
-            Self::Peers => Some(("mvn --version", "maven and a JDK, 17 or later")),
+            Self::Peers => Some(("mvn --version", "Maven 3.10 and Java 25")),
         }
     }
 

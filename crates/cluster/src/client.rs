@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ardea_master::{Command, Outcome, Status};
-use ardea_plan::{Place, Problems, check_name, suggest};
+use ardea_plan::{Problems, check_name, suggest};
 use ardea_runtime::link;
 
 use crate::connection::{self, Tls, receive, send, within};
@@ -13,7 +13,7 @@ use crate::master::Call;
 use crate::package::{LOGS, PACKAGE, Package, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{Registration, Registry};
-use crate::{Logs, Namespace};
+use crate::{Logs, Namespace, mistake};
 
 /// How often the command that submits a run starts a master that has left no container to do so.
 const REVIVALS: u32 = 2;
@@ -52,13 +52,9 @@ pub struct Client {
     pub on_wait: Option<fn(&str)>,
 }
 
-fn mistake(namespace: &Namespace, message: String) -> anyhow::Error {
-    Problems::from(Place::named(namespace.to_string()).problem(message)).into()
-}
-
 impl Client {
     pub(crate) fn of_run(
-        Package { namespace, name, run, .. }: Package,
+        (namespace, name, run): (Namespace, String, String),
         registry: Registry,
         platform: Box<dyn Platform>,
     ) -> Self {
@@ -88,18 +84,8 @@ impl Client {
                 format!("there is no topology `{name}`; {}", suggest(name, namespace.names()?)),
             ));
         };
-        let (platform, namespace, name) =
-            (namespace.platform()?, namespace.clone(), name.to_owned());
-        Ok(Self {
-            namespace,
-            name,
-            run,
-            registry,
-            platform,
-            revivals: 0,
-            waiting: None,
-            on_wait: None,
-        })
+        let run = (namespace.clone(), name.to_owned(), run);
+        Ok(Self { revivals: 0, ..Self::of_run(run, registry, namespace.platform()?) })
     }
 
     fn registry(namespace: &Namespace, name: &str) -> Result<Registry> {

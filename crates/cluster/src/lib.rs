@@ -37,3 +37,8 @@ fn log(line: impl std::fmt::Display) {
 
 #[cfg(test)]
 mod tests;
+
+/// A mistake of the user's, as against a failure.
+fn mistake(place: &dyn std::fmt::Display, message: String) -> anyhow::Error {
+    ardea_plan::Problems::from(ardea_plan::Place::named(place.to_string()).problem(message)).into()
+}

@@ -32,7 +32,7 @@ pub trait Platform: Send {
     /// Gives a run its own copies of the executables.
     fn ship(&mut self, package: &mut Package) -> Result<()>;
     /// Has a run's master started.
-    fn start(&mut self, package: &Package, description: &Description) -> Result<()>;
+    fn start(&mut self, package: &Package) -> Result<()>;
     fn probe(&mut self, run: &str, folder: &Path) -> Result<Life>;
     /// Starts another master if there is none and the scheduler wouldn't, and says if it has one now.
     fn revive(&self, _folder: &Path) -> bool {
@@ -77,7 +77,7 @@ impl Platform for Machine {
         Ok(())
     }
 
-    fn start(&mut self, package: &Package, _: &Description) -> Result<()> {
+    fn start(&mut self, package: &Package) -> Result<()> {
         local::revive(package).context("can't start the master")
     }
 

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ardea_master::Outcome;
-use ardea_plan::{Place, Problems};
+use ardea_plan::Problems;
 use ardea_runtime::{Description, Program, link};
 
 use crate::connection::Credentials;
 use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{FORMAT, Registration, Registry};
-use crate::{Checkpoints, Choice, Client, Namespace, resume};
+use crate::{Checkpoints, Choice, Client, Namespace, mistake, resume};
 
 /// How long a run that is ending may keep its name.
 const ENDING: Duration = Duration::from_secs(30);
@@ -100,8 +100,9 @@ pub fn submit(
     {
         discard(&if volume.info(&other.join(KEPT)).is_ok() { other.join(PACKAGE) } else { other });
     }
-    let started = platform.start(&package, description);
-    let mut client = Client::of_run(package, registry, platform);
+    let started = platform.start(&package);
+    let mut client =
+        Client::of_run((package.namespace, package.name, package.run), registry, platform);
     if let Err(error) = started {
         client.end(&Outcome::Failed(format!("{error:#}"))).and_then(|()| client.tidy()).ok();
         return Err(error);
@@ -113,7 +114,7 @@ fn in_use(namespace: &Namespace, name: &str) -> anyhow::Error {
     let message = format!(
         "`{name}` is already running there; end it with `ardea kill {name}`, or choose another `--name`"
     );
-    Problems::from(Place::named(namespace.to_string()).problem(message)).into()
+    mistake(namespace, message)
 }
 
 /// Waits for the name's last run, if it is ending, and returns its entry.

@@ -156,7 +156,7 @@ impl Fold for Aggregate {
     type Sum = Vec<Part>;
 
     fn add(&mut self, parts: &mut Vec<Part>, record: Record) -> Result<()> {
-        let mut values = smallvec::SmallVec::<[_; 8]>::new();
+        let mut values = smallvec::SmallVec::<_, 8>::new();
         for (function, field) in &self.functions {
             let value =
                 field.as_ref().map_or(Some(&[0][..]), |it| record.field(it)).unwrap_or(&[0xc0]);

@@ -11,7 +11,7 @@ use crate::Table;
 #[serde(transparent)]
 pub(crate) struct Due {
     /// Latest first.
-    times: SmallVec<[i64; 2]>,
+    times: SmallVec<i64, 2>,
     /// Where the index has the key, which is no later than its first time.
     #[serde(skip)]
     indexed: i64,
@@ -40,7 +40,7 @@ impl Timers {
         &mut self,
         hash: u64,
         key: &[u8],
-        change: impl FnOnce(&mut SmallVec<[i64; 2]>) -> T,
+        change: impl FnOnce(&mut SmallVec<i64, 2>) -> T,
     ) -> T {
         let due = self.table.entry(hash, key);
         let (is_new, result) = (due.times.is_empty(), change(&mut due.times));

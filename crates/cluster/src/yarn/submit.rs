@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ardea_master::Outcome;
-use ardea_plan::{Place, Problems, suggest};
+use ardea_plan::suggest;
 use ardea_runtime::{Description, clock};
 use ardea_volume::{Volume, found};
 use ardea_yarn::{
@@ -17,6 +17,7 @@ use ardea_yarn::{
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{ARDEA, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens};
+use crate::mistake;
 use crate::package::{Package, discard};
 use crate::platform::{Life, Platform};
 
@@ -46,10 +47,6 @@ impl Drop for Turn {
     fn drop(&mut self) {
         discard(&self.0);
     }
-}
-
-fn mistake(place: &str, message: String) -> anyhow::Error {
-    Problems::from(Place::named(place).problem(message)).into()
 }
 
 impl Yarn {
@@ -106,10 +103,9 @@ impl Yarn {
 impl Platform for Yarn {
     fn name_run(&mut self, Description { plan, packing }: &Description) -> Result<String> {
         let (id, most) = self.client.new_application()?;
-        let sizes = packing.0.iter().map(|it| size_of(it.size)).enumerate();
-        let Some((container, Size { megabytes, cores })) = sizes
-            .into_iter()
-            .find(|(_, it)| it.megabytes > most.megabytes || it.cores > most.cores)
+        let mut sizes = packing.0.iter().map(|it| size_of(it.size)).enumerate();
+        let Some((container, Size { megabytes, cores })) =
+            sizes.find(|(_, it)| it.megabytes > most.megabytes || it.cores > most.cores)
         else {
             return Ok(id.to_string());
         };
@@ -174,7 +170,7 @@ impl Platform for Yarn {
         Ok(())
     }
 
-    fn start(&mut self, package: &Package, _: &Description) -> Result<()> {
+    fn start(&mut self, package: &Package) -> Result<()> {
         let (cluster, config) = (&package.namespace.cluster, &self.hadoop.config);
         let mut master = package
             .shipment
@@ -212,7 +208,7 @@ impl Platform for Yarn {
             }
             _ => String::new(),
         };
-        Err(mistake(&package.namespace.to_string(), format!("YARN refused it: {refusal}{cure}")))
+        Err(mistake(&package.namespace, format!("YARN refused it: {refusal}{cure}")))
     }
 
     fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {

@@ -39,7 +39,7 @@ pub fn jars() -> Result<PathBuf> {
 pub fn home() -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let java = env::split_paths(&path).find_map(|it| it.join("java").canonicalize().ok());
-    java.and_then(|it| Some(it.parent()?.parent()?.to_owned())).context("install Java 17 or later")
+    java.and_then(|it| Some(it.parent()?.parent()?.to_owned())).context("install Java 25")
 }
 
 impl Hadoop {
