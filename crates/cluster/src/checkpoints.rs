@@ -190,7 +190,7 @@ impl Checkpoints {
                     }
                     None => ardea_runtime::Store::download(self, folder.path(), &name)?,
                 };
-                missing = missing.or(Some(name).filter(|_| !is_there));
+                missing = missing.or((!is_there).then_some(name));
             }
             let Some(name) = missing else { return Ok((manifest, folder)) };
             ensure!(

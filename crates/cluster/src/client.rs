@@ -196,7 +196,7 @@ impl Client {
                             (command, heard_at) = (None, Instant::now());
                             if status.has_ended() || until(&status) {
                                 return Ok(Snapshot {
-                                    master: Some(master.pid).filter(|_| !status.has_ended()),
+                                    master: (!status.has_ended()).then_some(master.pid),
                                     ..status.into()
                                 });
                             }

@@ -192,8 +192,7 @@ impl<S: Source> Intake<S> {
         call: impl FnOnce(&mut dyn Steps<S>, &mut Output) -> Result<()>,
     ) -> Result<()> {
         let Some(steps) = &mut self.steps else { return Ok(()) };
-        let kept =
-            Some(&mut self.kept).filter(|_| sending.outbox.guarantee != Guarantee::ExactlyOnce);
+        let kept = (sending.outbox.guarantee != Guarantee::ExactlyOnce).then_some(&mut self.kept);
         call(
             &mut **steps,
             &mut Output { outbox: &mut sending.outbox, roots: Roots::NONE, edges: &mut 0, kept },

@@ -185,7 +185,7 @@ impl Master {
 
     pub(crate) fn exited(&mut self, grant: String, exit: Exit) {
         match self.grants.get(&grant) {
-            Some(&id) => self.lose(id, Some(exit).filter(|_| !self.is_stopping(id))),
+            Some(&id) => self.lose(id, (!self.is_stopping(id)).then_some(exit)),
             None if self.released.contains_key(&grant) => {}
             // Its `Granted` may be yet to come.
             None => self.release(grant),
@@ -212,7 +212,7 @@ impl Master {
                 Exit::Preempted => ("was preempted".to_owned(), replace()),
             }
         });
-        container.host = Some(host.clone()).filter(|_| self.slots[id].leaving.is_none());
+        container.host = self.slots[id].leaving.is_none().then_some(host.clone());
         let report =
             std::mem::take(&mut self.slots[id]).report.filter(|_| !self.plan.is_checkpointed());
         for instance in report.into_iter().flat_map(|it| it.instances) {

@@ -132,7 +132,7 @@ impl<K: StreamKey, L: Data, R: Data> Joining<K, L, R> {
             Rule::Table => {
                 let mistake = ardea_plan::Place::caller()
                     .problem("a table's rows can't come out alone; use `inner` or `left`");
-                graph.parts().problems.extend(Some(mistake).filter(|_| outer[1]));
+                graph.parts().problems.extend(outer[1].then_some(mistake));
                 (
                     Stream::begin(graph, name, wires.clone(), move |next| Lookup(pairs(next))),
                     "to a table".to_owned(),

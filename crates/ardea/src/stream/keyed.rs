@@ -251,7 +251,7 @@ impl<T: 'static, K: StreamKey, F: Fn(&T) -> K + Shared> Keyed<T, K, F> {
     #[track_caller]
     pub fn window(self, window: Window) -> Windowed<T, K, F> {
         let mistake = Place::caller().problem("a count window has no span; use `count_window`");
-        self.stream.graph.parts().problems.extend(Some(mistake).filter(|_| !window.needs_time()));
+        self.stream.graph.parts().problems.extend((!window.needs_time()).then_some(mistake));
         Windowed(Self { window: Some(window), ..self })
     }
 }
