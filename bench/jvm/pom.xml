@@ -10,6 +10,7 @@
     <module>common</module>
     <module>flink</module>
     <module>storm</module>
+    <module>streams</module>
   </modules>
 
   <properties>

@@ -9,10 +9,10 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
-use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Timely};
+use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Streams, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{containers, nexmark, recovery, target, yaml, yarn};
+use crate::{bulk, clicks, containers, nexmark, recovery, target, yaml, yarn};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
@@ -22,6 +22,9 @@ enum Workload {
     Latency,
     Containers,
     Nexmark,
+    Kafka,
+    Pipeline,
+    Bulk,
     Recovery,
     Footprint,
     Yarn,
@@ -111,7 +114,13 @@ pub fn run(options: &Options) -> Result<()> {
                 ("Storm for latency", Storm, "latency"),
                 ("Storm for throughput", Storm, "throughput"),
             ],
-            Workload::Containers | Workload::Footprint | Workload::Yarn => &[],
+            Workload::Kafka | Workload::Pipeline => &[
+                ("Ardea, Rust", Ardea, "clicks"),
+                ("Ardea, YAML", Ardea, "yaml"),
+                ("Flink", Flink, ""),
+                ("Kafka Streams", Streams, ""),
+            ][..if *workload == Workload::Kafka { 4 } else { 2 }],
+            Workload::Bulk | Workload::Containers | Workload::Footprint | Workload::Yarn => &[],
         };
         let programs =
             Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
@@ -123,6 +132,9 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Latency => latency(&programs, options, &mut results)?,
             Workload::Nexmark => nexmark::run(&programs, options, &mut results)?,
             Workload::Recovery => recovery::run(&programs, options, &mut results)?,
+            Workload::Kafka => clicks::on_kafka(&programs, options, &mut results)?,
+            Workload::Pipeline => clicks::on_files(&programs, options, &mut results)?,
+            Workload::Bulk => bulk::run(options, &mut results)?,
             Workload::Yarn => yarn::run(options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,
             Workload::Footprint => {

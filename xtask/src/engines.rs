@@ -18,6 +18,7 @@ pub enum Engine {
     Renoir,
     Flink,
     Storm,
+    Streams,
 }
 
 impl Engine {
@@ -26,7 +27,7 @@ impl Engine {
             Self::Ardea => "cargo build --release -p ardea-cli -p ardea-bench",
             Self::Timely => "cargo build --release --manifest-path bench/timely/Cargo.toml",
             Self::Renoir => "cargo build --release --manifest-path bench/renoir/Cargo.toml",
-            Self::Flink | Self::Storm => "mvn -B -q -f bench/jvm package",
+            Self::Flink | Self::Storm | Self::Streams => "mvn -B -q -f bench/jvm package",
         });
         execute(command.env("CARGO_TARGET_DIR", target()))
     }
@@ -42,7 +43,7 @@ impl Engine {
             Self::Timely => Command::new(target().join("release/timely-peer")),
             Self::Renoir => Command::new(target().join("release/renoir-peer")),
             Self::Flink => command(&format!("java {HEAP} -Xmn256m {FLINK}")),
-            Self::Storm => storm(),
+            _ => storm(),
         };
         command.arg(workload).arg(corpus).arg(lines.to_string());
         command
@@ -55,6 +56,13 @@ impl Engine {
             }
             _ => command(&format!("java {HEAP} -Xmn3g {FLINK} nexmark {query} {events}")),
         }
+    }
+
+    /// A peer's job from Kafka to Kafka.
+    pub fn kafka(self, brokers: &str, output: &str) -> Command {
+        let jar =
+            if self == Self::Flink { FLINK } else { "-jar bench/jvm/streams/target/streams.jar" };
+        command(&format!("java {HEAP} -Xmn3g {jar} kafka {brokers} {output}"))
     }
 
     pub fn latency(self, profile: &str, rate: u32, seconds: u32) -> Command {
@@ -82,6 +90,14 @@ pub fn ardea_run(topology: &Path) -> Command {
     let mut command = cli("run --fresh");
     command.arg(topology);
     command
+}
+
+/// Runs a topology with these components, each on a line.
+pub fn pipeline(components: &str) -> Result<Command> {
+    let (path, lines) =
+        (target().join("pipeline.yaml"), components.lines().map(|it| format!("  {}\n", it.trim())));
+    std::fs::write(&path, format!("components:\n{}", String::from_iter(lines)))?;
+    Ok(ardea_run(&path))
 }
 
 pub fn ardea(workload: &str, values: &[String]) -> Command {

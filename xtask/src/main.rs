@@ -1,6 +1,8 @@
 //! Chores: `cargo xtask test`, `bench` and `with`.
 
 mod bench;
+mod bulk;
+mod clicks;
 mod containers;
 mod corpus;
 mod engines;

@@ -15,6 +15,10 @@ pub enum Suite {
     Zookeeper,
     /// Those that start an S3 server
     S3,
+    /// Those that start a Kafka broker
+    Kafka,
+    /// Those that start PostgreSQL, MariaDB or Redis
+    Databases,
     /// Those that start HDFS, YARN and Kerberos
     Yarn,
     /// Those that cut a network or fill a disk, in namespaces of their own
@@ -39,6 +43,11 @@ impl Suite {
                 "weed version",
                 "SeaweedFS (conda-forge has `seaweedfs`), with `weed` on the path",
             )),
+            Self::Kafka => Some(("mvn --version", "Maven 3.10 and Java 25")),
+            Self::Databases => Some((
+                "dpkg --status postgresql mariadb-server redis-server",
+                "Debian's postgresql, mariadb-server and redis-server",
+            )),
             Self::Yarn => Some((
                 "which mvn krb5kdc kadmin.local kinit",
                 "Maven, Java 25, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
@@ -55,17 +64,21 @@ impl Suite {
         match self {
             Self::Lint => &[
                 "cargo fmt --all --check",
-                "cargo clippy --locked --workspace --all-targets -- -D warnings",
+                "cargo clippy --locked --workspace --all-features --all-targets -- -D warnings",
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace -- --skip zookeeper --skip on_s3 --skip on_yarn --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_yarn --skip under_strace --skip in_namespaces",
             ],
-            Self::Zookeeper => &["cargo test --locked --workspace zookeeper"],
-            Self::S3 => &["cargo test --locked --workspace on_s3"],
-            Self::Yarn => &["cargo test --locked --workspace on_yarn"],
-            Self::Namespaces => &["cargo test --locked --workspace in_namespaces"],
-            Self::Strace => &["cargo test --locked --workspace under_strace"],
+            Self::Zookeeper => &["cargo test --locked --workspace --all-features zookeeper"],
+            Self::S3 => &["cargo test --locked --workspace --all-features on_s3"],
+            Self::Kafka => &["cargo test --locked --workspace --all-features on_kafka"],
+            Self::Databases => {
+                &["cargo test --locked --workspace --all-features -- on_postgres on_mysql on_redis"]
+            }
+            Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
+            Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
+            Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
             Self::Shell => &["shellcheck .ci/run"],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",

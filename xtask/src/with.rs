@@ -5,11 +5,19 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ardea_services::{Hadoop, S3, ZooKeeper};
+use ardea_services::{Hadoop, Kafka, MariaDb, Postgres, Redis, S3, ZooKeeper};
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Service {
+    /// Sets KAFKA_BROKERS
+    Kafka,
+    /// Sets POSTGRES_URL
+    Postgres,
+    /// MariaDB; sets MYSQL_URL
+    Mysql,
+    /// Sets REDIS_URL
+    Redis,
     /// Sets ZOOKEEPER_SERVERS
     Zookeeper,
     /// Sets the AWS_* variables and S3_BUCKET
@@ -24,16 +32,26 @@ enum Service {
 pub struct Options {
     #[arg(required = true)]
     services: Vec<Service>,
+    /// Make a Kafka topic, with two partitions
+    #[arg(long = "topic", value_name = "NAME")]
+    topics: Vec<String>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(
-    Options { services, command: words }: &Options,
+    Options { services, topics, command: words }: &Options,
     directory: &std::path::Path,
 ) -> Result<ExitCode> {
     // Ctrl-C reaches the command by itself, and the services are then stopped as usual.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
+    let kafka = services.contains(&Service::Kafka).then(Kafka::start).transpose()?;
+    for topic in topics {
+        kafka.as_ref().context("a `--topic` needs `kafka`")?.create(topic, 2)?;
+    }
+    let postgres = services.contains(&Service::Postgres).then(Postgres::start).transpose()?;
+    let mysql = services.contains(&Service::Mysql).then(MariaDb::start).transpose()?;
+    let redis = services.contains(&Service::Redis).then(Redis::start).transpose()?;
     let zookeeper = services.contains(&Service::Zookeeper).then(ZooKeeper::start).transpose()?;
     let s3 = services.contains(&Service::S3).then(S3::start).transpose()?;
     let kerberos = services.contains(&Service::KerberizedYarn);
@@ -46,6 +64,10 @@ pub fn run(
         .current_dir(directory)
         .envs(s3.iter().flat_map(S3::variables))
         .envs(hadoop.iter().flat_map(Hadoop::variables))
+        .envs(kafka.iter().map(|it| ("KAFKA_BROKERS", &it.address)))
+        .envs(postgres.iter().map(|it| ("POSTGRES_URL", &it.url)))
+        .envs(mysql.iter().map(|it| ("MYSQL_URL", &it.url)))
+        .envs(redis.iter().map(|it| ("REDIS_URL", &it.url)))
         .envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
     let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))

@@ -3,6 +3,7 @@
 //! `ardea-bench expected QUERY EVENTS` prints the right answer to a Nexmark query.
 
 mod auction;
+mod clicks;
 mod latency;
 mod nexmark;
 mod recovery;
@@ -33,6 +34,7 @@ fn main() -> Result<()> {
         "latency" => latency::build(&mut topology)?,
         "stream" => wordcount::with_streams(&mut topology)?,
         "nexmark" => nexmark::build(&mut topology)?,
+        "clicks" => clicks::build(&mut topology)?,
         "recovery" => recovery::build(&mut topology)?,
         other => return Err(Error::msg(format!("unknown workload `{other}`"))),
     }

@@ -11,7 +11,7 @@ use ardea_instance::encoding::Emit;
 use ardea_instance::hosting::{self, BuildChooser, Wiring};
 use ardea_instance::{Bolt, Fatal, Sink, Source, Steps};
 use ardea_plan::{Component, Kind, LogicalPlan, Place, Problem};
-use ardea_runtime::Host;
+use ardea_runtime::{Host, Purge};
 
 use crate::handle::{Handle, Wires};
 
@@ -23,6 +23,7 @@ pub struct Parts {
     /// For each component.
     hosts: Vec<Host>,
     sources: Vec<(usize, ListPartitions)>,
+    pub purges: Vec<Purge>,
     /// By reader and input.
     choosers: HashMap<(usize, usize), BuildChooser>,
     /// The mistakes that the plan can't show itself.
@@ -35,8 +36,8 @@ pub struct Graph(Rc<RefCell<Parts>>);
 
 impl Graph {
     pub fn new(plan: LogicalPlan) -> Self {
-        let (hosts, sources, choosers, problems) = Default::default();
-        Self(Rc::new(RefCell::new(Parts { plan, hosts, sources, choosers, problems })))
+        let (hosts, sources, purges, choosers, problems) = Default::default();
+        Self(Rc::new(RefCell::new(Parts { plan, hosts, sources, purges, choosers, problems })))
     }
 
     pub fn parts(&self) -> RefMut<'_, Parts> {
@@ -73,7 +74,8 @@ impl Graph {
         source: S,
         steps: Option<BuildSteps<S>>,
     ) -> Handle<T> {
-        let listed = source.clone();
+        let (listed, purged, component) = (source.clone(), source.clone(), name.to_owned());
+        self.parts().purges.push(Arc::new(move |job| purged.purge(job, &component)));
         let run =
             move |wiring| hosting::run_source(&source, steps.as_deref().map(|it| it as _), wiring);
         let handle = self.add(name, Kind::Source, Vec::new(), run);

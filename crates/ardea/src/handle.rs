@@ -92,6 +92,12 @@ impl<T> Handle<T> {
         self.input(plan::Grouping::LocalOrShuffle, None)
     }
 
+    /// One of the reader's instances for each of the sender's, so that tuples keep their order.
+    #[track_caller]
+    pub fn in_order(&self) -> Input<T> {
+        self.input(plan::Grouping::InOrder, None)
+    }
+
     /// The same instance for equal values of these fields. The reader's state is then per key.
     #[track_caller]
     pub fn fields(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Input<T> {

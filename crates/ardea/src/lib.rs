@@ -13,13 +13,15 @@ pub mod stream;
 pub mod testing;
 mod topology;
 
+#[cfg(feature = "connectors")]
+pub use ardea_connectors as connectors;
 pub use ardea_derive::Tuple;
 pub use ardea_instance::{
     BadRecord, Batch, Bolt, Context, Emitter, Error, Failure, Fatal, Feeds, Grouping, Instance,
     Next, Record, Result, Serde, Sink, SinkContext, Source, SourceContext, Spout, SpoutContext,
-    Ticket, Timer, Timestamp, Tuple, Variant, Waker, encoding,
+    Ticket, Timer, Timestamp, Tuple, Unavailable, Variant, Waker, encoding,
 };
-pub use ardea_operators::{File, Line, Parts, Span, Stdout, Window, words};
+pub use ardea_operators::{Compression, File, Layout, Line, Parts, Span, Stdout, Window, words};
 pub use ardea_plan::{
     Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy,
     TimeSource, TimeUnit,

@@ -10,6 +10,7 @@ use anyhow::Result;
 use ardea_instance::encoding::Emit;
 use ardea_instance::{Batch, Next, Record, Sink, SinkContext, Source, SourceContext};
 pub use ardea_instance::{BoltOutput, BoltTest};
+use ardea_plan::Overrides;
 use ardea_runtime::Stopper;
 pub use ardea_runtime::Summary;
 pub use ardea_transport::Counts;
@@ -145,7 +146,16 @@ impl Topology {
 
     /// For tests: starts the topology as threads, or returns its mistakes.
     pub fn start(self) -> Result<Running> {
-        let job = self.threads()?;
+        self.start_with(&Overrides::default())
+    }
+
+    /// The same, with each source and sink ended at every step of a commit, one after another.
+    pub fn start_crash_test(self) -> Result<Running> {
+        self.start_with(&Overrides { crash_test: true, ..Overrides::default() })
+    }
+
+    fn start_with(self, overrides: &Overrides) -> Result<Running> {
+        let job = self.threads(overrides)?;
         let stopper = job.stopper();
         Ok(Running { stopper, master: Some(std::thread::spawn(|| job.run())) })
     }

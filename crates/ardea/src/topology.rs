@@ -169,12 +169,13 @@ impl Topology {
                 }
                 None => parent.serve(&self.graph.host()),
             },
-            None => self.threads()?.run().map(drop),
+            None => self.threads(&Overrides::default())?.run().map(drop),
         }
     }
 
-    pub(crate) fn threads(self) -> Result<Threads> {
-        Threads::new(self.describe(&Overrides::default())?.plan, self.graph.host())
+    pub(crate) fn threads(self, overrides: &Overrides) -> Result<Threads> {
+        let purges = self.graph.parts().purges.clone();
+        Threads::new(self.describe(overrides)?.plan, self.graph.host(), purges)
     }
 
     fn describe(&self, overrides: &Overrides) -> Result<Description, Problems> {

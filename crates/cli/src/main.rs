@@ -1,6 +1,7 @@
 //! The `ardea` command. It is also the master, the stream manager and the host of the built-ins.
 
 mod check;
+mod leftovers;
 mod manage;
 mod progress;
 mod report;
@@ -179,6 +180,8 @@ enum Command {
         #[arg(long)]
         purge: bool,
     },
+    /// Print the JSON Schema of topologies in YAML, for an editor
+    Schema,
     /// Print the script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -207,6 +210,7 @@ enum Role {
 
 fn main() -> ExitCode {
     ardea_hdfs::mount();
+    ardea_connectors::s3::mount();
     let is_role =
         std::env::args_os().nth(1).is_some_and(|it| Role::has_subcommand(&it.to_string_lossy()));
     let outcome = if is_role {
@@ -260,6 +264,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             manage::command(&topology, Order::Restart(container))
         }
         Command::Kill { topology, purge } => manage::kill(&topology, purge),
+        Command::Schema => print(format!("{:#}", ardea_pipeline::json_schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "ardea", &mut script);

@@ -22,7 +22,7 @@ impl Progress {
             Vec::from_iter((0..components.len()).filter(|&at| is_wanted(components[at].kind)))
         };
         let sizes = components.iter().flat_map(|component| match component.kind {
-            Kind::Spout => vec![None],
+            _ if component.kind == Kind::Spout || component.grows => vec![None],
             _ => component.partitions.iter().map(|partition| partition.size).collect(),
         });
         let (bar, template) = match sizes.sum() {

@@ -18,8 +18,7 @@ impl Notices {
         let mut fresh = Vec::from_iter(notices);
         // A cause's words may differ from one try to the next.
         if self.1.is_empty() != status.blocked.is_empty() && status.outcome.is_none() {
-            fresh
-                .push(status.blocked.first().map_or("checkpoints go on again".to_owned(), blocked));
+            fresh.push(status.blocked.first().map_or("it goes on again".to_owned(), blocked));
         }
         *self = Self(status.notices.last().map_or(self.0, |it| it.0), status.blocked.clone());
         fresh.into_iter()
@@ -27,7 +26,7 @@ impl Notices {
 }
 
 fn blocked(cause: &String) -> String {
-    format!("checkpoints and output wait: {cause}")
+    format!("it waits: {cause}")
 }
 
 pub fn state(status: &Status) -> String {

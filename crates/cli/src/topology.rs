@@ -26,6 +26,9 @@ pub struct Topology {
     /// Give a component this many instances
     #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<NonZeroUsize>)]
     parallelism: Vec<(String, NonZeroUsize)>,
+    /// Kill each source and sink at every step of a commit, to show that the result stays the same
+    #[arg(long)]
+    crash_test: bool,
     /// Arguments for an executable
     #[arg(last = true)]
     arguments: Vec<OsString>,
@@ -44,6 +47,7 @@ impl Topology {
             (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
         let overrides = Overrides {
             name: self.name.clone(),
+            crash_test: self.crash_test,
             containers: self.containers.map(usize::from),
             parallelism: self
                 .parallelism
@@ -87,7 +91,10 @@ pub fn start(
     program: Program,
     how: (Manner, Choice),
 ) -> anyhow::Result<Started> {
-    let check = |job: &str| Problems::check(ardea_pipeline::check_outputs(&description.plan, job));
+    let check = |job: &str| {
+        Problems::check(ardea_pipeline::check_outputs(&description.plan, job))?;
+        crate::leftovers::begin(namespace, &description.plan, job)
+    };
     let started = ardea_cluster::submit(namespace, description, program, how, &check)?;
     if let Some(changes) = &started.resumes {
         let changes = changes.iter().map(|it| format!("\n  {}", it.replace("would be", "is")));

@@ -26,6 +26,8 @@ pub struct Cluster {
     /// Settings for that bucket, over those of the environment.
     pub s3: BTreeMap<String, String>,
     zookeeper: Option<String>,
+    kafka: Option<String>,
+    kafka_properties: BTreeMap<String, String>,
     /// The master runs on the first.
     pub hosts: Vec<Host>,
     pub log_size: ByteSize,
@@ -76,6 +78,8 @@ impl Default for Cluster {
             checkpoints: PathBuf::new(),
             s3: BTreeMap::new(),
             zookeeper: None,
+            kafka: None,
+            kafka_properties: BTreeMap::new(),
             hosts: vec![Host::default()],
             log_size: ByteSize::mib(64),
             hadoop_conf: None,
@@ -156,6 +160,12 @@ impl Namespace {
         let is_hdfs =
             |path: &Path| scheme(path).is_some_and(|it| ardea_hdfs::SCHEMES.contains(&it));
         let mistake = match (is_yarn, scheme(&cluster.store), scheme(&cluster.checkpoints)) {
+            _ if cluster.kafka.is_some() && cluster.zookeeper.is_some() => {
+                "has `kafka` and `zookeeper`; choose one"
+            }
+            _ if cluster.kafka.is_some() && !cfg!(feature = "kafka") => {
+                "needs Ardea built with `--features kafka`"
+            }
             (true, ..) if !is_hdfs(&cluster.store) => {
                 "needs a `store` on HDFS, as in `hdfs://NAMENODE/PATH`, or an `fs.defaultFS` there"
             }
@@ -198,9 +208,13 @@ impl Namespace {
     }
 
     pub(crate) fn state_manager(&self) -> Result<Box<dyn StateManager>> {
-        Ok(match &self.cluster.zookeeper {
-            Some(address) => Box::new(ZooKeeper::new(address)?),
-            None => Box::new(Folder(self.cluster.store.join("registry"))),
+        Ok(match (&self.cluster.zookeeper, &self.cluster.kafka) {
+            (Some(address), _) => Box::new(ZooKeeper::new(address)?),
+            #[cfg(feature = "kafka")]
+            (_, Some(address)) => {
+                Box::new(crate::state::Kafka::new(address, self.cluster.kafka_properties.clone())?)
+            }
+            _ => Box::new(Folder(self.cluster.store.join("registry"))),
         })
     }
 
@@ -209,6 +223,11 @@ impl Namespace {
         let mut names = self.state_manager()?.list(&self.key)?;
         names.sort();
         Ok(names)
+    }
+
+    /// The folder, which only its owner can read, that lists what a topology's jobs keep in other systems.
+    pub fn leftovers(&self, name: &str) -> PathBuf {
+        self.runs(name).join(".leftovers")
     }
 
     /// The folder that has one for each run of a topology.

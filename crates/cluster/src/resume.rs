@@ -71,6 +71,7 @@ impl Definition {
                 partitions: it
                     .partitions
                     .iter()
+                    .filter(|_| !it.grows)
                     .map(|it| (it.name.clone(), xxh3_64(it.id.to_string().as_bytes())))
                     .collect(),
             }
@@ -153,6 +154,13 @@ impl Defined {
             changes.push(format!("`{name}` {why}, so state of its would be orphaned"));
         }
         let (mut positions, mut moved) = (saved.positions(), BTreeMap::new());
+        moved.extend(positions.extract_if(.., |_, it| it.of.is_some()));
+        // A partition that has appeared meanwhile is read from its start, wherever a new job would begin.
+        for partition in component.partitions.iter().filter(|_| component.grows) {
+            let Some(seat) = partition.seat else { continue };
+            let of = Some(Box::new(partition.clone()));
+            moved.entry(seat.number).or_insert(ardea_plan::Position { of, ..Default::default() });
+        }
         let mut known = HashMap::<_, _>::from_iter(
             self.partitions.iter().enumerate().map(|(at, it)| (&it.0, (at, it.1))),
         );
@@ -238,7 +246,7 @@ pub(crate) fn begin(
     (run, earlier): (&str, Option<&Registration>),
     plan: &LogicalPlan,
     choice: Choice,
-    check: &dyn Fn(&str) -> Result<(), Problems>,
+    check: &dyn Fn(&str) -> Result<()>,
 ) -> Result<Option<Vec<String>>> {
     let (number, old) = store.latest()?;
     let is_lost = old.is_err();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ardea_master::Outcome;
-use ardea_plan::Problems;
+
 use ardea_runtime::{Description, Program, link};
 
 use crate::connection::Credentials;
@@ -48,7 +48,7 @@ pub fn submit(
     description: &Description,
     program: Program,
     (manner, choice): (Manner, Choice),
-    check: &dyn Fn(&str) -> Result<(), Problems>,
+    check: &dyn Fn(&str) -> Result<()>,
 ) -> Result<Started> {
     let (name, runs) = (&description.plan.name, namespace.runs(&description.plan.name));
     let (mut registry, mut platform) = (Registry::open(namespace, name)?, namespace.platform()?);

@@ -74,6 +74,13 @@ fn zookeeper_conforms() {
     conform(|| ZooKeeper::new(&address).unwrap());
 }
 
+#[cfg(feature = "kafka")]
+#[test]
+fn a_topic_on_kafka_conforms() {
+    let server = ardea_services::Kafka::start().unwrap();
+    conform(|| crate::state::Kafka::new(&server.address, []).unwrap());
+}
+
 #[test]
 fn only_a_peer_with_the_certificate_and_the_version_is_served() {
     let [ours, foreign] = [(); 2].map(|()| Credentials::generate().unwrap());

@@ -82,6 +82,7 @@ impl<B: Bolt> BoltTest<B> {
                 attempt,
                 folder,
                 memory: u64::MAX,
+                is_isolated: false,
             },
             arena: Layout::new(1).create().expect("shared memory"),
             link: std::sync::Arc::new(Nobody),

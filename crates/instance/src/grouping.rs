@@ -52,6 +52,7 @@ pub struct Route {
 enum Rule {
     /// One instance after another. This had the last.
     Turns(usize),
+    One(usize),
     Field(usize),
     Fields(Vec<usize>),
     Partial {
@@ -88,6 +89,7 @@ impl Route {
             (Planned::PartialKey(_), _) => {
                 Rule::Partial { fields: origin.key, sent: vec![0; instances] }
             }
+            (Planned::InOrder, _) => Rule::One(channel.from.index % instances),
             (Planned::All, _) => Rule::All,
             (Planned::Direct, _) => Rule::Direct,
             (Planned::Custom, Some(chooser)) => {
@@ -120,6 +122,7 @@ impl Route {
                 *last = if *last + 1 == self.instances { 0 } else { *last + 1 };
                 Some((*last, 0))
             }
+            Rule::One(index) => Some((*index, 0)),
             _ => None,
         }
     }
@@ -165,7 +168,7 @@ impl Route {
                 scratch.set(tuple);
                 chooser.0(Record { origin, values: &scratch.values }, instances, chosen)?;
             }
-            (Rule::Field(_) | Rule::Turns(_), _) => {
+            (Rule::One(_) | Rule::Field(_) | Rule::Turns(_), _) => {
                 let (index, hash) = self.pick(tuple).expect("a common rule");
                 chosen.push(index);
                 return Ok(hash);

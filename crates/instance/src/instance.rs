@@ -9,8 +9,10 @@ use ardea_state::Snapshot;
 use ardea_transport::{Board, Order, Shared};
 
 use crate::Timestamp;
+use crate::crash::{Crash, Step};
 use crate::intake::Gate;
 use crate::letters::Letters;
+use crate::outage::Outage;
 use crate::saver::{Kind, Saver};
 use crate::wiring::Wiring;
 
@@ -52,6 +54,7 @@ impl std::error::Error for Stopped {}
 
 /// One running copy of a component. Each context dereferences to it.
 pub struct Instance {
+    topology: String,
     name: String,
     index: usize,
     parallelism: usize,
@@ -69,6 +72,8 @@ pub struct Instance {
     pub(crate) blameless: bool,
     pub(crate) gate: Gate,
     pub(crate) letters: Letters,
+    pub(crate) outage: Outage,
+    pub(crate) crash: Crash,
     /// If there are checkpoints.
     pub(crate) saver: Option<Saver>,
     /// Each metric's name, whether it is a gauge, and its value.
@@ -79,6 +84,7 @@ impl Instance {
     pub(crate) fn new(wiring: &Wiring) -> Result<Self> {
         let plan = &wiring.assignment.plan;
         Ok(Self {
+            topology: plan.name.clone(),
             name: wiring.component().name.clone(),
             index: wiring.assignment.instance.index,
             parallelism: wiring.component().parallelism,
@@ -93,9 +99,16 @@ impl Instance {
             blameless: false,
             gate: Gate::new(wiring.component()),
             letters: Letters::default(),
+            outage: Outage::new(wiring.link.clone()),
+            crash: Crash::of(wiring),
             saver: plan.is_checkpointed().then(|| Saver::start(wiring)).transpose()?,
             metrics: Vec::new(),
         })
+    }
+
+    /// The topology's name.
+    pub fn topology(&self) -> &str {
+        &self.topology
     }
 
     /// The component's name.
@@ -121,6 +134,11 @@ impl Instance {
     /// Names the job, which is the same in each run that resumes it.
     pub fn job(&self) -> &str {
         &self.job
+    }
+
+    /// When the job was first started.
+    pub fn began(&self) -> Timestamp {
+        Timestamp(i64::from_str_radix(&self.job, 16).unwrap_or_default())
     }
 
     /// A number that grows with each rewind and each resume of the job. Without checkpoints it is 0.
@@ -205,7 +223,10 @@ impl Instance {
         if letters.count() > 0 {
             self.saver().write(Kind::Letters, letters)?;
         }
-        self.saver().report(checkpoint, Snapshot { counts, ..snapshot })
+        let crash = (counts.emitted + counts.received > 0).then_some(self.crash);
+        crash.map_or(Ok(()), |it| it.at(Step::Barrier))?;
+        self.saver().report(checkpoint, Snapshot { counts, ..snapshot })?;
+        crash.map_or(Ok(()), |it| it.at(Step::Snapshot))
     }
 
     pub(crate) fn check_stop(&self) -> Result<()> {

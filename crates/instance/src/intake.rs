@@ -85,6 +85,8 @@ pub struct Intake<S: Source> {
     pub ledger: Ledger,
     /// The records that may be read before the rate is reached.
     pub allowance: i64,
+    /// The partition in hand isn't caught up.
+    pub lags: bool,
     /// Tuples go straight out.
     pub is_direct: bool,
     time: Option<(TimeSource, TimeReader)>,
@@ -105,6 +107,7 @@ impl<S: Source> Intake<S> {
         Ok(Self {
             ledger: Ledger::new(wiring.link.clone()),
             allowance: i64::MAX,
+            lags: false,
             is_direct: wiring.assignment.plan.is_checkpointed()
                 && time.is_none()
                 && steps.is_none(),
@@ -131,8 +134,8 @@ impl<S: Source> Intake<S> {
     ) -> Result<()> {
         let instance = &mut sending.outbox.instance;
         let time = match (given, &self.time) {
+            (_, None | Some((TimeSource::Timeless, _))) => None,
             (Some(time), Some(_)) => Some(Ok(time)),
-            (_, None) => None,
             (None, Some((TimeSource::Given, _))) if self.steps.is_some() => None,
             (None, Some((TimeSource::Given, _))) => {
                 return Err(Fatal::error("its time is to be given with each tuple; use `emit_at`"));

@@ -60,14 +60,16 @@ pub struct Ledger {
     /// Failed tuples, by when they are due and then in the order of their failures.
     retries: BTreeMap<(Instant, u64), Kept>,
     failures: u64,
+    /// Positions that have been reported, for the source to hear of.
+    pub reported: BTreeMap<usize, Position>,
 }
 
 impl Ledger {
     pub fn new(link: Arc<dyn Link>) -> Self {
         let (stretches, closed) =
             (VecDeque::from([Stretch::default()]), (BTreeMap::new(), Instant::now()));
-        let (held, spare, retries) = Default::default();
-        Self { link, stretches, first: 0, closed, held, spare, retries, failures: 0 }
+        let (held, spare, retries, reported) = Default::default();
+        Self { link, stretches, first: 0, closed, held, spare, retries, failures: 0, reported }
     }
 
     pub fn keep(&mut self, tuple: impl Emit, sending: &mut Sending<Kept>) -> Result<()> {
@@ -102,6 +104,7 @@ impl Ledger {
             && let Some(stretch) = self.stretches.pop_front_if(|stretch| stretch.unacked == 0)
         {
             self.first += 1;
+            self.reported.extend(stretch.positions.clone());
             self.link.tell(Word::Positions(stretch.positions))?;
         }
         Ok(())

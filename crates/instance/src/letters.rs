@@ -57,12 +57,17 @@ pub struct Letters {
     unplaced: Vec<Letter>,
     pub unsaved: Changes,
     count: u64,
+    /// How many have been set aside as bytes.
+    pub unreadable: u64,
+    /// Where the first bad record was, and what was wrong with it.
+    pub first_bad: Option<String>,
 }
 
 impl Instance {
     /// Sets aside bytes that can't be read as a record. [`place`](Self::place) says where they were.
     pub fn set_aside(&mut self, bytes: &[u8], reason: impl fmt::Display) {
         let inexact = str::from_utf8(bytes).is_err().then_some(bytes);
+        self.letters.unreadable += 1;
         self.add_letter(Why::Bad, reason, &String::from_utf8_lossy(bytes), inexact);
     }
 
@@ -110,6 +115,11 @@ impl Instance {
         let index = (self.index() as u64).to_be_bytes();
         for mut letter in self.letters.unplaced.drain(..) {
             position.clone_into(&mut letter.position);
+            if letter.kind == Why::Bad {
+                self.letters
+                    .first_bad
+                    .get_or_insert_with(|| format!("{position}: {}", letter.reason));
+            }
             let Some(saver) = &mut self.saver else {
                 eprintln!("dead letter: {}", serde_json::to_string(&letter)?);
                 continue;

@@ -7,6 +7,7 @@ mod bolt;
 mod bolt_loop;
 mod bolt_markers;
 mod bolt_test;
+mod crash;
 mod envelope;
 mod executor;
 mod grouping;
@@ -16,10 +17,12 @@ mod intake;
 mod ledger;
 mod letters;
 mod marker;
+mod outage;
 mod outbox;
 mod output;
 mod pace;
 mod partitions;
+mod probation;
 mod record;
 mod saver;
 mod sink;
@@ -41,6 +44,7 @@ pub use grouping::Grouping;
 pub use instance::{Fatal, Instance, Waker};
 pub use intake::Steps;
 pub use letters::BadRecord;
+pub use outage::Unavailable;
 pub use output::Output;
 pub use record::Record;
 pub use sink::{Batch, Sink, SinkContext};
@@ -56,6 +60,7 @@ pub mod encoding {
     pub use ardea_plan::{DEFAULT_STREAM, Stream};
     pub use ardea_transport::{Decoder, Encoder, Item};
 
+    pub use crate::record::Entries;
     pub use crate::tuple::{Emit, Encoded, Fields, Origin};
     pub use crate::value::{Encode, EncodeKey, Key, Value};
 }

@@ -7,17 +7,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ardea_plan::{Position, Share};
+use ardea_plan::{Partition, Position, Share};
 
 use crate::{Fatal, Next, Source, Timestamp};
 
 pub struct Part<S: Source> {
     pub number: usize,
-    pub name: String,
+    pub listed: Partition,
     pub partition: S::Partition,
     pub position: S::Position,
     pub newest: Timestamp,
-    has_end: bool,
     pub started: bool,
     /// Since when it has been caught up, with nothing new.
     silent_since: Option<Instant>,
@@ -27,7 +26,9 @@ pub struct Part<S: Source> {
 impl<S: Source> Part<S> {
     pub fn position(&self, ended: bool) -> Result<Position> {
         let newest = Some(self.newest.0).filter(|&it| it > i64::MIN);
-        Ok(Position { at: Some(serde_json::to_value(&self.position)?), ended, newest })
+        let of =
+            self.listed.seat.map(|_| Box::new(Partition { start: None, ..self.listed.clone() }));
+        Ok(Position { at: Some(serde_json::to_value(&self.position)?), ended, newest, of })
     }
 }
 
@@ -39,36 +40,47 @@ pub struct Partitions<S: Source> {
     pub ended: BTreeMap<usize, Position>,
     /// The allowed delay and `idle_after`, if there is a watermark before the end.
     rules: Option<(Duration, Duration)>,
+    /// More can appear, so the input has no end.
+    grows: bool,
 }
 
 impl<S: Source> Partitions<S> {
-    pub fn new(shares: &[Share], rules: Option<(Duration, Duration)>) -> Result<Self> {
-        let mut this =
-            Self { ready: VecDeque::new(), resting: Vec::new(), ended: BTreeMap::new(), rules };
-        for Share { number, partition, position } in shares.iter().cloned() {
-            if position.ended {
-                this.ended.insert(number, position);
-                continue;
-            }
-            let (started, name) = (position.at.is_some(), partition.name);
-            let at = position.at.map(serde_json::from_value).transpose().map_err(|error| {
-                Fatal::error(format!(
-                    "the saved position in {name} doesn't fit the source's `Position`: {error}"
-                ))
-            })?;
-            this.enqueue(Box::new(Part {
-                number,
-                name,
-                has_end: partition.size.is_some(),
-                partition: serde_json::from_value(partition.id)?,
-                position: at.unwrap_or_default(),
-                newest: position.newest.map_or(Timestamp::MIN, Timestamp),
-                started,
-                silent_since: None,
-                idle: false,
-            }));
-        }
+    pub fn new(shares: &[Share], rules: Option<(Duration, Duration)>, grows: bool) -> Result<Self> {
+        let (ready, resting, ended) = Default::default();
+        let mut this = Self { ready, resting, ended, rules, grows };
+        shares.iter().cloned().try_for_each(|it| this.add(it))?;
         Ok(this)
+    }
+
+    pub fn add(&mut self, Share { number, partition, position }: Share) -> Result<()> {
+        if position.ended {
+            self.ended.insert(number, position);
+            return Ok(());
+        }
+        let started = position.at.is_some() || partition.seat.is_some();
+        let at = position.at.map(serde_json::from_value).transpose().map_err(|error| {
+            let name = &partition.name;
+            Fatal::error(format!(
+                "the saved position in {name} doesn't fit the source's `Position`: {error}"
+            ))
+        })?;
+        self.enqueue(Box::new(Part {
+            number,
+            partition: serde_json::from_value(partition.id.clone())?,
+            listed: partition,
+            position: at.unwrap_or_default(),
+            newest: position.newest.map_or(Timestamp::MIN, Timestamp),
+            started,
+            silent_since: None,
+            idle: false,
+        }));
+        Ok(())
+    }
+
+    /// Counts their silence from now on, since it wasn't their own.
+    pub fn excuse(&mut self) {
+        let all = self.ready.iter_mut().chain(self.resting.iter_mut().map(|it| &mut it.1));
+        all.for_each(|it| it.silent_since = None);
     }
 
     fn enqueue(&mut self, part: Box<Part<S>>) {
@@ -82,31 +94,32 @@ impl<S: Source> Partitions<S> {
 
     /// Puts the first partition where it belongs after a read, which `had_records` or not.
     #[inline(always)]
-    pub fn after_read(&mut self, next: Next, had_records: bool) -> Result<()> {
+    pub fn after_read(&mut self, next: Next, had_records: bool, lags: bool) -> Result<()> {
         let Some(part) = self.ready.front_mut() else { return Ok(()) };
-        if had_records || next == Next::More {
+        if had_records || lags || next == Next::More {
             (part.silent_since, part.idle) = (None, false);
         }
-        let (newest, has_end) = (part.newest, part.has_end);
+        let (newest, has_end) = (part.newest, part.listed.size.is_some());
         let stays =
             |other: &Part<S>| if self.rules.is_some() { newest < other.newest } else { has_end };
         if next == Next::More && self.ready.get(1).is_none_or(|it| stays(it)) {
             return Ok(());
         }
-        self.requeue(next)
+        self.requeue(next, lags)
     }
 
-    fn requeue(&mut self, next: Next) -> Result<()> {
+    fn requeue(&mut self, next: Next, lags: bool) -> Result<()> {
         let mut part = self.ready.pop_front().expect("the one that was read");
         let mut due = match next {
             Next::More => return Ok(()).inspect(|()| self.enqueue(part)),
+            Next::Done if self.grows => return Ok(()),
             Next::Done => {
                 return part.position(true).map(|it| _ = self.ended.insert(part.number, it));
             }
             Next::Idle => None,
             Next::At(due) => Some(due),
         };
-        if let Some((_, idle_after)) = self.rules {
+        if let Some((_, idle_after)) = self.rules.filter(|_| !lags) {
             let now = Instant::now();
             let idle_at = part.silent_since.get_or_insert(now).checked_add(idle_after);
             part.idle = idle_at.is_some_and(|it| it <= now);
@@ -139,7 +152,7 @@ impl<S: Source> Partitions<S> {
     /// The least watermark of the partitions that aren't idle, or else the greatest, and whether all are.
     pub fn watermark(&self) -> Option<(Timestamp, bool)> {
         // One that is about to end mustn't pass for idle, or its last windows could come late.
-        let (delay, _) = self.rules.filter(|_| self.open().next().is_some())?;
+        let (delay, _) = self.rules.filter(|_| self.grows || self.open().next().is_some())?;
         let active = self.open().filter(|it| !it.idle).map(|it| it.newest).min();
         Some((active.unwrap_or_else(|| self.newest()) - delay, active.is_none()))
     }

@@ -5,11 +5,12 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use ardea_plan::suggest;
-use ardea_transport::{Decoder, Item, key};
+use ardea_transport::{Decoder, Encoder, Item, key};
 use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
+use serde_json::value::RawValue;
 
 use crate::Tuple;
-use crate::tuple::Origin;
+use crate::tuple::{Emit, Origin};
 use crate::value::Value;
 
 /// How deep lists and maps may lie inside each other in a record that is serialized.
@@ -58,18 +59,15 @@ impl<'a> Record<'a> {
     }
 
     /// The value of a field, still encoded.
+    #[inline]
     pub fn field(&self, name: &str) -> Option<&'a [u8]> {
-        let position = self.fields().iter().position(|field| field == name || field == REST)?;
-        let value = key::field(self.values, position).ok()?;
-        let mut rest = Decoder::new(value);
-        match rest.item() {
-            _ if self.fields()[position] == name => Some(value),
-            Ok(Item::Map(len)) => {
-                let mut entries = (0..len).map_while(|_| rest.value().ok().zip(rest.value().ok()));
-                entries.find(|it| Decoder::new(it.0).text() == Some(name)).map(|it| it.1)
-            }
-            _ => None,
-        }
+        self.entries().find(|it| it.0 == name).map(|it| it.1)
+    }
+
+    /// Each field's name and its value, still encoded.
+    #[inline]
+    pub fn entries(&self) -> Entries<'a> {
+        Entries::new(self.fields(), self.values)
     }
 
     /// The value of a field.
@@ -79,6 +77,52 @@ impl<'a> Record<'a> {
         })?;
         T::decode(&mut Decoder::new(value))
             .with_context(|| format!("can't read the field `{name}`"))
+    }
+}
+
+/// The names and the encoded values of a tuple's fields.
+pub struct Entries<'a> {
+    names: std::slice::Iter<'a, String>,
+    values: Decoder<'a>,
+    /// How many entries of the map are yet to come.
+    left: usize,
+}
+
+impl<'a> Entries<'a> {
+    /// Of values whose stream has these fields.
+    #[inline]
+    pub fn new(fields: &'a [String], values: &'a [u8]) -> Self {
+        Self { names: fields.iter(), values: Decoder::new(values), left: 0 }
+    }
+
+    /// Of an encoded map, whose keys that aren't text are passed over.
+    pub fn of_map(map: &'a [u8]) -> Option<Self> {
+        let mut values = Decoder::new(map);
+        let Ok(Item::Map(left)) = values.item() else { return None };
+        Some(Self { names: [].iter(), values, left })
+    }
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = (&'a str, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if let Some(name) = self.names.next() {
+            let mut rest = self.values;
+            match (name == REST).then(|| rest.item()) {
+                None => return Some((name, self.values.value().ok()?)),
+                Some(Ok(Item::Map(len))) => (self.values, self.left) = (rest, len),
+                Some(_) => return Some(("value", self.values.value().ok()?)),
+            }
+        }
+        loop {
+            self.left = self.left.checked_sub(1)?;
+            if let Some(name) = self.values.text() {
+                return Some((name, self.values.value().ok()?));
+            }
+            self.values.value().and_then(|_| self.values.value()).ok()?;
+        }
     }
 }
 
@@ -163,6 +207,9 @@ impl Serialize for NextValue<'_, '_> {
             Item::Unsigned(number) => serializer.serialize_u64(number),
             Item::Negative(number) => serializer.serialize_i64(number),
             Item::Float(number) => serializer.serialize_f64(number),
+            Item::Decimal(digits) => serde_json::from_str::<&RawValue>(digits)
+                .map_err(S::Error::custom)?
+                .serialize(serializer),
             Item::Text(text) => serializer.serialize_str(text),
             Item::Binary(bytes) => serializer.serialize_bytes(bytes),
             Item::List(len) => {
@@ -176,5 +223,16 @@ impl Serialize for NextValue<'_, '_> {
                 map.end()
             }
         }
+    }
+}
+
+impl Emit for Values<'_> {
+    #[inline]
+    fn encode(&self, encoder: &mut Encoder<'_>) {
+        encoder.raw(self.0);
+    }
+
+    fn hash_field(&self, position: usize, hash: u64) -> u64 {
+        key::hash_field(self.0, position, hash)
     }
 }

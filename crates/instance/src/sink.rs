@@ -1,5 +1,6 @@
 //! Sinks: bolts that write outside, either at once or when a checkpoint has committed.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +11,7 @@ use ardea_state::{self as state, Changes};
 use serde_json::Value;
 
 use crate::bolt_loop::BoltLoop;
+use crate::crash::{Crash, Step};
 use crate::saver::{Kind, SPILL};
 use crate::wiring::Wiring;
 use crate::{Bolt, Context, Fatal, Instance, Tuple};
@@ -45,10 +47,10 @@ pub trait Sink {
         Ok(())
     }
 
-    /// Called when this many staged bytes become a batch, and once more with none at each
-    /// checkpoint, which is the `last` if the job ends or stops there. It returns the batch's
+    /// Called when staged bytes become a batch, and once more with none at each checkpoint, which is
+    /// the `last` if the job ends or stops there. It may change them, and returns the batch's
     /// [`note`](Batch::note). An empty batch with a null note is dropped.
-    fn prepare(&mut self, _bytes: usize, _last: bool) -> Result<Value> {
+    fn prepare(&mut self, _staged: &mut Vec<u8>, _last: bool) -> Result<Value> {
         Ok(Value::Null)
     }
 
@@ -69,6 +71,21 @@ pub struct Batch<'a> {
     /// It is from an earlier attempt, and perhaps another instance, which may have published it. Of
     /// such batches, those with no bytes come last.
     pub recovered: bool,
+    rejected: &'a RefCell<Vec<(Vec<u8>, String)>>,
+    crash: Crash,
+}
+
+impl Batch<'_> {
+    /// Makes a dead letter of a record that the other side won't take. To count once through a
+    /// failure, it must be rejected again when the batch is published again.
+    pub fn reject(&self, record: &[u8], reason: impl ToString) {
+        self.rejected.borrow_mut().push((record.to_vec(), reason.to_string()));
+    }
+
+    /// Lets the crash test strike when the batch has been written, and is yet to be made to count.
+    pub fn written(&self) -> Result<()> {
+        self.crash.at(Step::Write)
+    }
 }
 
 /// A sink's view of the engine.
@@ -111,9 +128,9 @@ pub trait Publisher {
     /// Ends the batches of a checkpoint, and returns all that are unpublished.
     fn seal(&mut self, instance: &mut Instance, last: bool) -> Result<Vec<state::Batch>>;
     /// Publishes what is committed, and says whether too much is left.
-    fn publish(&mut self, instance: &Instance) -> Result<bool>;
+    fn publish(&mut self, instance: &mut Instance) -> Result<bool>;
     /// Publishes what a checkpoint holds.
-    fn recover(&mut self, instance: &Instance, attempt: &state::Attempt) -> Result<()>;
+    fn recover(&mut self, instance: &mut Instance, attempt: &state::Attempt) -> Result<()>;
 }
 
 struct Writing<S> {
@@ -122,20 +139,21 @@ struct Writing<S> {
     /// Each with the last checkpoint before it, and its size.
     batches: VecDeque<(u64, usize, state::Batch)>,
     unpublished: usize,
+    /// A batch has given dead letters, which a rewind would lose unless it were published again.
+    has_rejected: bool,
 }
 
 impl<S: Sink> Writing<S> {
     fn cut(&mut self, instance: &mut Instance, last: bool) -> Result<()> {
+        let note = self.sink.prepare(&mut self.staged, last)?;
         let (len, mut changes) = (self.staged.len(), Changes::default());
-        let note = self.sink.prepare(len, last)?;
         match &mut instance.saver {
             _ if len == 0 && note.is_null() => {}
-            None => self.sink.publish(Batch {
-                id: "",
-                bytes: &self.staged,
-                note: &note,
-                recovered: false,
-            })?,
+            None => {
+                let bytes = std::mem::take(&mut self.staged);
+                self.deliver(instance, ("", &bytes, &note), false)?;
+                self.staged = bytes;
+            }
             Some(saver) => {
                 changes.put(0, &[], |bytes| Ok(std::io::Write::write_all(bytes, &self.staged)?))?;
                 let file = (len > 0).then(|| saver.write(Kind::Output, changes)).transpose()?;
@@ -147,9 +165,33 @@ impl<S: Sink> Writing<S> {
         Ok(())
     }
 
+    fn deliver(
+        &mut self,
+        instance: &mut Instance,
+        (id, bytes, note): (&str, &[u8], &Value),
+        recovered: bool,
+    ) -> Result<()> {
+        let crash = instance.crash;
+        let rejected = instance.patiently(|_| {
+            let rejected = &RefCell::default();
+            self.sink.publish(Batch { id, bytes, note, recovered, rejected, crash })?;
+            Ok(rejected.take())
+        })?;
+        crash.at(Step::Publish)?;
+        self.has_rejected |= !rejected.is_empty();
+        rejected.iter().for_each(|(record, reason)| instance.set_aside(record, reason));
+        instance.place(|| "its output".to_owned())
+    }
+
+    fn mark_published(&self, instance: &Instance, checkpoint: u64) {
+        if !self.has_rejected {
+            instance.board.published.fetch_max(checkpoint, Relaxed);
+        }
+    }
+
     fn publish_stored(
         &mut self,
-        instance: &Instance,
+        instance: &mut Instance,
         batch: &state::Batch,
         recovered: bool,
     ) -> Result<()> {
@@ -159,7 +201,7 @@ impl<S: Sink> Writing<S> {
         let reader = reader.transpose().map_err(Fatal::from_error)?;
         let bytes = reader.as_ref().and_then(|it| it.entry()?.value).unwrap_or_default();
         let id = batch.file.as_deref().unwrap_or_default();
-        self.sink.publish(Batch { id, bytes, note: &batch.note, recovered })
+        self.deliver(instance, (id, bytes, &batch.note), recovered)
     }
 }
 
@@ -180,23 +222,24 @@ impl<S: Sink> Publisher for Writing<S> {
         Ok(self.batches.iter().map(|it| it.2.clone()).collect())
     }
 
-    fn publish(&mut self, instance: &Instance) -> Result<bool> {
+    fn publish(&mut self, instance: &mut Instance) -> Result<bool> {
         let committed = instance.board.committed.load(Relaxed);
         while let Some((_, len, batch)) = self.batches.pop_front_if(|it| it.0 < committed) {
+            instance.crash.at(Step::Commit)?;
             self.publish_stored(instance, &batch, false)?;
             self.unpublished -= len;
         }
-        instance.board.published.fetch_max(committed, Relaxed);
+        self.mark_published(instance, committed);
         Ok(self.unpublished > MAX_UNPUBLISHED)
     }
 
-    fn recover(&mut self, instance: &Instance, attempt: &state::Attempt) -> Result<()> {
+    fn recover(&mut self, instance: &mut Instance, attempt: &state::Attempt) -> Result<()> {
         let is_published = instance.board.published.load(Relaxed) >= attempt.checkpoint;
         for batch in attempt.snapshot.output.iter().filter(|it| it.file.is_none() || !is_published)
         {
             self.publish_stored(instance, batch, true)?;
         }
-        instance.board.published.fetch_max(attempt.checkpoint, Relaxed);
+        self.mark_published(instance, attempt.checkpoint);
         Ok(())
     }
 }
@@ -207,7 +250,7 @@ impl<S: Sink> Bolt for Writing<S> {
     type State = ();
 
     fn open(&mut self, context: &mut Context<Self>) -> Result<()> {
-        self.sink.open(context)
+        context.patiently(|instance| self.sink.open(instance))
     }
 
     #[inline(always)]
@@ -240,7 +283,12 @@ pub fn caveat<S: Sink>() -> Option<String> {
 
 /// Runs one instance of a sink to its end.
 pub fn run_sink<S: Sink>(build: impl Fn() -> S, wiring: Wiring) -> Result<()> {
-    let build =
-        || Writing { sink: build(), staged: Vec::new(), batches: VecDeque::new(), unpublished: 0 };
+    let build = || Writing {
+        sink: build(),
+        staged: Vec::new(),
+        batches: VecDeque::new(),
+        unpublished: 0,
+        has_rejected: false,
+    };
     wiring.attempts(|wiring| BoltLoop::run(build, Some(|sink| sink), wiring))
 }

@@ -2,9 +2,11 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
-use ardea_plan::{Component, Partition};
+use ardea_plan::{Component, Partition, Seat};
+use ardea_transport::key;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +49,48 @@ pub trait Source: Clone + Send + Sync + 'static {
         format!("partition {}", serde_json::to_string(partition).unwrap_or_default())
     }
 
+    /// Partitions of one group go to one instance, and groups that follow each other to different ones.
+    fn group(&self, _partition: &Self::Partition) -> Option<usize> {
+        None
+    }
+
+    /// Where a new job begins a partition that has just been listed, unless at its start.
+    fn start(&self, _partition: &Self::Partition) -> Option<Self::Position> {
+        None
+    }
+
+    /// Whether more partitions can appear, for [`discover`](Self::discover) to find.
+    fn grows(&self) -> bool {
+        false
+    }
+
+    /// Lists partitions while it runs, given those that this instance reads, and says how soon to be
+    /// called again. Of each new name, one instance reads the partition from its start. One that has
+    /// ended is forgotten.
+    fn discover(
+        &mut self,
+        _reading: &[(&Self::Partition, &Self::Position)],
+        _instance: &Instance,
+    ) -> Result<(Vec<Self::Partition>, Duration)> {
+        Ok((self.partitions()?, Duration::from_secs(5)))
+    }
+
+    /// Hears that the job will never again need what lies before these positions. A call may be left out.
+    fn commit(&mut self, _positions: &[(Self::Partition, Self::Position)]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes what it keeps outside for a job, once that has run as threads and so can't resume.
+    fn purge(&self, _job: &str, _component: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the `ardea` command needs to do the same for one of Ardea's own connectors.
+    #[doc(hidden)]
+    fn leftover(&self) -> Option<serde_json::Value> {
+        None
+    }
+
     /// Emits a tuple or a batch from `position`, moves it past them, and says when this partition
     /// wants its next call.
     fn read(
@@ -62,15 +106,26 @@ pub fn list_partitions<S: Source>(source: &S, component: &mut Component) -> Resu
     component.time.iter().try_for_each(|it| crate::time::TimeReader::new(it).map(drop))?;
     let is_ordered = component.time.as_ref().is_some_and(|it| it.max_delay.is_some());
     let partitions = if is_ordered { source.ordered_partitions() } else { source.partitions() }?;
-    let describe = |it| {
-        Ok(Partition {
-            name: source.name(&it),
-            size: source.size(&it),
-            id: serde_json::to_value(it)?,
-        })
-    };
-    component.set_partitions(partitions.into_iter().map(describe).collect::<Result<_>>()?);
+    let listed = partitions.iter().map(|it| {
+        let start = source.start(it).map(serde_json::to_value).transpose()?;
+        Ok(Partition { start, ..describe(source, it)? })
+    });
+    (component.grows, component.leftover) = (source.grows(), source.leftover());
+    component.set_partitions(listed.collect::<Result<_>>()?);
     Ok(())
+}
+
+pub fn describe<S: Source>(source: &S, partition: &S::Partition) -> Result<Partition> {
+    let name = source.name(partition);
+    let number = (key::hash_text(&name, 0) >> 11) as usize;
+    let group = source.group(partition).or(source.grows().then_some(number));
+    Ok(Partition {
+        name,
+        id: serde_json::to_value(partition)?,
+        size: source.size(partition),
+        seat: group.map(|group| Seat { number, group }),
+        start: None,
+    })
 }
 
 /// A source's view of the engine.
@@ -102,6 +157,12 @@ impl<S: Source> SourceContext<'_, S> {
     #[inline(always)]
     pub fn is_interrupted(&self) -> bool {
         self.intake.allowance <= 0 || self.board.has_orders()
+    }
+
+    /// A wait for a partition that may have more than this call could get, and so isn't silent.
+    pub fn lag(&mut self, wait: Next) -> Next {
+        self.intake.lags = true;
+        wait
     }
 
     /// Adds to how much has been read, in the unit of [`Source::size`], for the progress bar.

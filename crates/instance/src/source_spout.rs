@@ -1,18 +1,25 @@
 //! Runs a source as a spout: its partitions in turn, at its rate, with its watermark.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ardea_plan::{Position, Stream, TimeSource};
+use ardea_plan::{Position, Share, Stream, TimeSource};
+use serde::Deserialize;
 
+use crate::crash::Step;
 use crate::intake::Intake;
 use crate::ledger::Kept;
 use crate::partitions::{Partitions, sooner};
+use crate::probation::Probation;
+use crate::source::describe;
 use crate::spout::Sending;
 use crate::spout_loop::{Hooks, SpoutLoop};
 use crate::wiring::Wiring;
-use crate::{Failure, Next, Source, SourceContext, Spout, SpoutContext, Steps, Timestamp};
+use crate::{
+    Failure, Instance, Next, Source, SourceContext, Spout, SpoutContext, Steps, Timestamp,
+};
 
 /// The time between two watermarks of a busy source.
 const WATERMARK_EVERY: Duration = Duration::from_millis(20);
@@ -38,14 +45,19 @@ pub fn run_source<S: Source>(
             parts: Partitions::new(
                 shares,
                 component.max_delay().zip(time.map(|it| it.idle_after)),
+                component.grows,
             )?,
             intake: Intake::new(wiring, steps.map(|build| build()))?,
             follows_clock: time.is_some_and(|it| it.source == TimeSource::Clock),
             rate: component.rate.map(|it| (it / readers as f64, 1.0, Instant::now())),
             wakes: 0,
             marked_at: Instant::now(),
+            discovery: component.grows.then(|| (Instant::now(), false)),
+            probation: Probation::of(wiring),
+            sealed: VecDeque::new(),
         };
-        let hooks = Hooks { after_pass: Reading::after_pass, seal: Reading::seal };
+        let hooks =
+            Hooks { after_pass: Reading::after_pass, seal: Reading::seal, commit: Reading::commit };
         SpoutLoop::run(&mut reading, hooks, None, wiring)
     })
 }
@@ -60,9 +72,54 @@ struct Reading<S: Source> {
     rate: Option<(f64, f64, Instant)>,
     wakes: u64,
     marked_at: Instant,
+    /// When to look for more partitions, and whether it has before.
+    discovery: Option<(Instant, bool)>,
+    probation: Option<Probation>,
+    /// The positions at each checkpoint that is yet to commit.
+    sealed: VecDeque<(u64, BTreeMap<usize, Position>)>,
 }
 
 impl<S: Source> Reading<S> {
+    /// Reads, unless its server is down.
+    #[inline(always)]
+    fn try_read(&mut self, sending: &mut Sending<Kept>) -> Result<Next> {
+        if let Some(due) = sending.outbox.instance.outage.until() {
+            return Ok(Next::At(due));
+        }
+        let read = self.discover(&mut sending.outbox.instance);
+        read.and_then(|next| Ok(sooner(self.read(sending)?, next))).or_else(|error| {
+            self.parts.excuse();
+            sending.outbox.instance.outage.after(error).map(Next::At)
+        })
+    }
+
+    /// Takes up the new partitions that are its own, if it is time, and says when it will be again.
+    fn discover(&mut self, instance: &mut Instance) -> Result<Next> {
+        match self.discovery {
+            None => return Ok(Next::Done),
+            Some((due, _)) if due > Instant::now() => return Ok(Next::At(due)),
+            Some(_) => {}
+        }
+        let reading = Vec::from_iter(self.parts.open().map(|it| (&it.partition, &it.position)));
+        let (found, wait) = self.source.discover(&reading, instance)?;
+        let mut known = HashSet::<_>::from_iter(self.parts.open().map(|it| it.number));
+        for partition in found {
+            let partition = describe(&self.source, &partition)?;
+            if let Some(seat) = partition.seat
+                && seat.group % instance.parallelism() == instance.index()
+                && known.insert(seat.number)
+            {
+                self.parts.add(Share {
+                    number: seat.number,
+                    partition,
+                    position: Position::default(),
+                })?;
+            }
+        }
+        instance.outage.end()?;
+        Ok(Next::At(self.discovery.insert((Instant::now() + wait, true)).0))
+    }
+
     /// Reads until one partition has more, or all rest.
     #[inline(always)]
     fn read(&mut self, sending: &mut Sending<Kept>) -> Result<Next> {
@@ -89,11 +146,22 @@ impl<S: Source> Reading<S> {
             part.newest = context.gate.newest;
             context.place(|| {
                 let position = serde_json::to_string(&part.position).unwrap_or_default();
-                format!("{}, before {position}", part.name)
+                format!("{}, before {position}", part.listed.name)
             })?;
             let records = allowed - self.intake.allowance;
             self.rate.iter_mut().for_each(|it| it.1 -= records as f64);
-            self.parts.after_read(next, records > 0)?;
+            let lags = std::mem::take(&mut self.intake.lags);
+            self.parts.after_read(next, records > 0, lags)?;
+            let instance = &mut sending.outbox.instance;
+            if records > 0 || !lags {
+                instance.outage.end()?;
+            }
+            if let Some(probation) = &mut self.probation {
+                let has_ended = self.discovery.is_none() && self.parts.open().next().is_none();
+                if probation.judge(records as u64, has_ended, instance)? {
+                    self.probation = None;
+                }
+            }
             if records > 0 && !self.parts.ready.is_empty() || next == Next::More {
                 return Ok(Next::More);
             }
@@ -117,7 +185,10 @@ impl<S: Source> Reading<S> {
         if self.intake.ledger.is_due(sending.outbox.guarantee, busy) {
             self.intake.ledger.close(self.positions()?, &mut sending.outbox)?;
         }
-        if !busy || self.marked_at.elapsed() > WATERMARK_EVERY {
+        let reported = std::mem::take(&mut self.intake.ledger.reported);
+        self.release(reported)?;
+        let has_looked = self.discovery.is_none_or(|it| it.1);
+        if has_looked && (!busy || self.marked_at.elapsed() > WATERMARK_EVERY) {
             self.marked_at = Instant::now();
             sending.outbox.instance.gate.look_at_clock();
             let by_clock = self.follows_clock.then(|| (Timestamp::now(), false));
@@ -134,10 +205,35 @@ impl<S: Source> Reading<S> {
     fn seal(
         &mut self,
         sending: &mut Sending<Kept>,
+        checkpoint: Option<u64>,
     ) -> Result<(BTreeMap<usize, Position>, Timestamp)> {
         self.intake.flush(Timestamp::MAX, sending)?;
         self.after_pass(sending, false)?;
-        Ok((self.positions()?, self.parts.newest()))
+        let positions = self.positions()?;
+        self.sealed.extend(checkpoint.map(|it| (it, positions.clone())));
+        Ok((positions, self.parts.newest()))
+    }
+
+    fn commit(&mut self, instance: &Instance) -> Result<()> {
+        let committed = instance.board.committed.load(Relaxed);
+        let done = std::iter::from_fn(|| self.sealed.pop_front_if(|it| it.0 <= committed));
+        let Some((_, positions)) = done.last() else { return Ok(()) };
+        let crash = (instance.board.emitted.load(Relaxed) > 0).then_some(instance.crash);
+        crash.map_or(Ok(()), |it| it.at(Step::Commit))?;
+        self.release(positions)?;
+        crash.map_or(Ok(()), |it| it.at(Step::Publish))
+    }
+
+    /// Tells the source of positions that are safe.
+    fn release(&mut self, positions: BTreeMap<usize, Position>) -> Result<()> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let safe = self.parts.open().filter_map(|part| {
+            let position = S::Position::deserialize(positions.get(&part.number)?.at.as_ref()?);
+            S::Partition::deserialize(&part.listed.id).ok().zip(position.ok())
+        });
+        self.source.commit(&Vec::from_iter(safe))
     }
 }
 
@@ -148,7 +244,7 @@ impl<S: Source> Spout for Reading<S> {
     #[inline(always)]
     fn next(&mut self, SpoutContext { sending }: &mut SpoutContext<Self>) -> Result<Next> {
         match self.intake.ledger.retry(sending)? {
-            (retry, true) => Ok(sooner(self.read(sending)?, retry)),
+            (retry, true) => Ok(sooner(self.try_read(sending)?, retry)),
             (retry, false) => Ok(retry),
         }
     }

@@ -16,7 +16,7 @@ use crate::pace::Pace;
 use crate::spout::Sending;
 use crate::trees::Trees;
 use crate::wiring::{Assignment, Wiring};
-use crate::{Failure, Fatal, Next, Spout, SpoutContext, Timestamp};
+use crate::{Failure, Fatal, Instance, Next, Spout, SpoutContext, Timestamp};
 
 /// An idle spout's first wait, which doubles up to the second.
 const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
@@ -27,8 +27,10 @@ const SWEEPS: u32 = 4;
 pub struct Hooks<S: Spout> {
     /// After each pass, given whether another follows at once.
     pub after_pass: fn(&mut S, &mut Sending<S::Id>, bool) -> Result<()>,
-    /// Before a barrier or its end.
-    pub seal: fn(&mut S, &mut Sending<S::Id>) -> Result<Sealed>,
+    /// Before the barrier of a checkpoint, or its end.
+    pub seal: fn(&mut S, &mut Sending<S::Id>, Option<u64>) -> Result<Sealed>,
+    /// When a checkpoint may have committed.
+    pub commit: fn(&mut S, &Instance) -> Result<()>,
 }
 
 /// A source's positions, and the newest time that it has read.
@@ -48,7 +50,8 @@ pub fn run_spout<S: Spout>(build: impl FnOnce() -> S, wiring: Wiring) -> Result<
     wiring.attempts(|wiring| {
         let hooks = Hooks {
             after_pass: |_, _, _| Ok(()),
-            seal: |_, _| Ok((BTreeMap::new(), Timestamp::MIN)),
+            seal: |_, _, _| Ok((BTreeMap::new(), Timestamp::MIN)),
+            commit: |_, _| Ok(()),
         };
         SpoutLoop::run(&mut spout, hooks, Some(&mut pending), wiring)
     })
@@ -156,11 +159,13 @@ impl<S: Spout> SpoutLoop<'_, S> {
     /// Acks what is committed, and sends a barrier if one is asked for.
     fn follow_master(&mut self) -> Result<()> {
         self.commit(self.context.board.committed.load(Relaxed))?;
+        (self.hooks.commit)(self.spout, &self.context)?;
         let (checkpoint, saver) = (self.context.board.barrier.load(Relaxed), &self.context.saver);
         if saver.as_ref().is_none_or(|it| checkpoint <= it.last) {
             return Ok(());
         }
-        let (positions, _) = (self.hooks.seal)(self.spout, &mut self.context.sending)?;
+        let (positions, _) =
+            (self.hooks.seal)(self.spout, &mut self.context.sending, Some(checkpoint))?;
         self.context.sending.outbox.send_barrier(checkpoint)?;
         self.hold_ids(checkpoint);
         self.has_stopped |= is_last(checkpoint);
@@ -207,7 +212,7 @@ impl<S: Spout> SpoutLoop<'_, S> {
             }
             let is_done = self.next == Next::Done && self.context.sending.trees.len() == 0;
             if is_done && !std::mem::replace(&mut self.is_drained, true) {
-                let (_, newest) = (self.hooks.seal)(self.spout, &mut self.context.sending)?;
+                let (_, newest) = (self.hooks.seal)(self.spout, &mut self.context.sending, None)?;
                 self.context.sending.outbox.end(newest)?;
                 if self.context.saver.is_none() {
                     return Ok(());

@@ -190,7 +190,7 @@ impl TimeReader {
             Item::Unsigned(number) => (number.min(1 << 62) as i64).saturating_mul(unit()?),
             Item::Negative(number) => number.saturating_mul(unit()?),
             Item::Float(number) if number.is_finite() => (number * unit()? as f64).round() as i64,
-            Item::Text(text) => match text.trim().parse() {
+            Item::Text(text) | Item::Decimal(text) => match text.trim().parse() {
                 Ok(number) => return self.read_item(Item::Float(number)),
                 Err(_) => {
                     let time = Timestamp::parse(text, &self.zone).map(|it| it.0);

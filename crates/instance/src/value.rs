@@ -118,6 +118,7 @@ fn mismatch(expected: &str, found: Item<'_>) -> Error {
         Item::Unsigned(number) => format!("the number {number}"),
         Item::Negative(number) => format!("the number {number}"),
         Item::Float(number) => format!("the number {number:?}"),
+        Item::Decimal(digits) => format!("the number {digits}"),
         Item::Text(_) => "text".to_owned(),
         Item::Binary(_) => "bytes".to_owned(),
         Item::List(_) => "a list".to_owned(),
@@ -179,6 +180,7 @@ macro_rules! floats {
             $type,
             "a number",
             Item::Float(number) => number as $type,
+            Item::Decimal(digits) => digits.parse()?,
             Item::Unsigned(number) => number as $type,
             Item::Negative(number) => number as $type
         );

@@ -32,6 +32,8 @@ pub struct Assignment {
     pub folder: OsString,
     /// The bytes of memory that its process may take.
     pub memory: u64,
+    /// It has that process to itself.
+    pub is_isolated: bool,
 }
 
 /// A channel and its ring.
@@ -62,7 +64,7 @@ pub enum Word {
     Snapshot(u64, Box<Snapshot>),
     /// It has sent its last tuple, and waits for a checkpoint.
     Drained,
-    /// Why it can't take checkpoints, or that it can again.
+    /// What it waits for, or that it goes on.
     Blocked(Option<String>),
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ardea_plan::{Guarantee, InstanceId, Share};
+use ardea_plan::{Guarantee, InstanceId};
 use ardea_state::Attempt;
 
 use crate::{
@@ -173,20 +173,18 @@ impl Master {
             let saved = &self.manifest.components[&component.name];
             let mut positions = saved.positions();
             positions.extend(record.positions.clone());
-            let resume = |share: &Share| Share {
-                position: positions.remove(&share.number).unwrap_or_default(),
-                ..share.clone()
-            };
+            let listed = &self.shares[instance.component][instance.index];
             let culprits = self.record.culprits[instance.component].iter();
             let attempt = Attempt {
                 number,
                 job: self.manifest.job.clone(),
                 checkpoint: saved.checkpoint,
                 snapshot: saved.part(component, instance.index),
-                shares: self.shares[instance.component][instance.index]
-                    .iter()
-                    .map(resume)
-                    .collect(),
+                shares: crate::assign::resume(
+                    listed,
+                    positions,
+                    (instance.index, component.parallelism),
+                ),
                 poison: culprits
                     .filter_map(|(&hash, cause)| Some((hash, cause.clone()?)))
                     .collect(),

@@ -109,6 +109,15 @@ fn compare(one: &[u8], other: &[u8]) -> Ordering {
             Ok(Item::Unsigned(number)) => (None, number.into(), number as f64, value),
             Ok(Item::Negative(number)) => (None, number.into(), number as f64, value),
             Ok(Item::Float(number)) => (None, number as i128, number, value),
+            Ok(Item::Decimal(digits)) if let Ok(number) = digits.parse::<f64>() => {
+                let whole = digits.split('.').next().filter(|_| !digits.contains(['e', 'E']));
+                (
+                    None,
+                    whole.and_then(|it| it.parse().ok()).unwrap_or(number as i128),
+                    number,
+                    value,
+                )
+            }
             _ => (None, 0, 0.0, value),
         }
     }
@@ -165,7 +174,13 @@ impl Fold for Aggregate {
                 (Function::Count | Function::CountDistinct, _)
                 | (_, Item::Nil | Item::Unsigned(_) | Item::Negative(_)) => "",
                 (_, Item::Float(number)) if number.abs() < 1e290 => "",
-                (_, Item::Float(_)) => "a number below 1e290",
+                (_, Item::Decimal(digits))
+                    if digits.len() < 290 && !digits.contains(['e', 'E'])
+                        || digits.parse().is_ok_and(|it: f64| it.abs() < 1e290) =>
+                {
+                    ""
+                }
+                (_, Item::Float(_) | Item::Decimal(_)) => "a number below 1e290",
                 (Function::Min | Function::Max, Item::Text(_)) => "",
                 (Function::Min | Function::Max, _) => "a number or text",
                 _ => "a number",

@@ -1,30 +1,25 @@
-//! Reads the lines of text files. A large file is cut into sections that are read in parallel.
-//!
-//! A section owns the text from the first line feed at or after the byte before its start, to the
-//! same place in the next section. So each line has one owner, however long it is.
+//! The source that reads files, in any format, to their ends or as they grow.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Read, SeekFrom};
-use std::iter;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result};
-use ardea::{Fatal, Next, Source, SourceContext};
+use anyhow::{Context, Result, ensure};
+use ardea::encoding::Emit;
+use ardea::{Fatal, Instance, Next, Source, SourceContext};
 use ardea_derive::Tuple;
-use ardea_transport::MAX_TUPLE;
-use ardea_volume::Content;
-use memchr::{memchr, memchr_iter, memchr2_iter, memrchr2};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::listing::{list, unreadable};
+use crate::block::{Block, Changed, Cursor, Reader, Section, after};
+use crate::follow::Tracker;
+use crate::listing::{WILDCARDS, list, unreadable};
 use crate::stamp::Stamp;
+use crate::unpack::Packing;
+use crate::{Csv, JsonLines, Typed};
 
 const SECTION: u64 = 8 << 20;
-const BLOCK: usize = 64 << 10;
-const KEPT_OPEN: usize = 16;
+/// The least time between two looks at followed files.
+const LOOK: Duration = Duration::from_millis(200);
 
 /// A line of text, without its ending.
 #[derive(Tuple)]
@@ -33,206 +28,216 @@ pub struct Line<'a> {
     pub line: &'a str,
 }
 
+/// What the text of a file means.
+pub trait Format: Clone + Send + Sync + 'static {
+    /// What it emits.
+    type Out<'a>: Emit;
+    /// Whether reading can begin at any line.
+    const IS_DIVISIBLE: bool = true;
+
+    /// Emits the records of a block until it is interrupted, and returns the bytes that those take.
+    #[doc(hidden)]
+    fn read(&mut self, block: Block, context: &mut SourceContext<File<Self>>) -> Result<usize>;
+}
+
+/// The format in which each line is a record.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Text;
+
+impl Format for Text {
+    type Out<'a> = Line<'a>;
+
+    fn read(&mut self, mut block: Block, context: &mut SourceContext<File>) -> Result<usize> {
+        let text = simdutf8::compat::from_utf8(block.bytes)
+            .map_err(|it| block.not_text(it.valid_up_to()))?;
+        block.each_line(context, |line, context| {
+            // Files that were joined keep their byte-order marks.
+            let line = &text[line];
+            context.emit(Line { line: line.strip_prefix('\u{feff}').unwrap_or(line) })
+        })
+    }
+}
+
 /// A source that reads files.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct File {
+pub struct File<F = Text> {
     base: OsString,
     path: OsString,
     pub(crate) section: u64,
+    follows: bool,
+    encoding: Option<String>,
+    format: F,
     #[serde(skip)]
-    block: Vec<u8>,
+    reader: Reader,
     #[serde(skip)]
-    numbers: LineNumbers,
-    #[serde(skip)]
-    open: Open,
-}
-
-/// The files on other machines that are being read, since each takes long to open.
-#[derive(Default)]
-struct Open(HashMap<OsString, Box<dyn Content>>);
-
-impl Clone for Open {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-/// For each file: an offset, and the line feeds before it.
-#[derive(Clone, Default)]
-pub(crate) struct LineNumbers(HashMap<OsString, (u64, usize)>);
-
-impl LineNumbers {
-    /// Names the line that holds the byte at an offset. Counting goes on from the last that was named.
-    fn place(&mut self, section: &Section, offset: u64) -> String {
-        let known = self.0.entry(section.path.clone()).or_default();
-        let (from, mut feeds) = if known.0 <= offset { *known } else { (0, 0) };
-        if let Ok(mut file) = section.open()
-            && file.seek(SeekFrom::Start(from)).is_ok()
-        {
-            let mut between = BufReader::with_capacity(
-                (offset - from).min(BLOCK as u64) as usize,
-                file.take(offset - from),
-            );
-            while let Ok(bytes @ [_, ..]) = between.fill_buf() {
-                let len = bytes.len();
-                feeds += memchr_iter(b'\n', bytes).count();
-                between.consume(len);
-            }
-        }
-        *known = (offset, feeds);
-        format!("{}:{}", section.path().display(), feeds + 1)
-    }
-}
-
-/// The offset of a section's next line, with the number and the hash of some bytes just before it.
-/// Those show whether the file is still the one that was read.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Cursor(u64, u8, u32);
-
-/// Some whole lines of a section.
-#[derive(Clone, Copy)]
-pub(crate) struct Block<'a> {
-    section: &'a Section,
-    offset: u64,
-    pub bytes: &'a [u8],
-    pub is_last: bool,
-}
-
-impl Block<'_> {
-    /// The position after some of its bytes. With none, the offset may lie inside another section's line.
-    pub fn after(self, read: usize) -> Option<Cursor> {
-        let before = &self.bytes[read.saturating_sub(u8::MAX.into())..read];
-        (read > 0)
-            .then(|| Cursor(self.offset + read as u64, before.len() as u8, xxh3_64(before) as u32))
-    }
-
-    /// Visits each line until the source is interrupted, and moves the position past those.
-    #[inline(always)]
-    pub fn each_line<S: Source>(
-        self,
-        numbers: &mut LineNumbers,
-        position: &mut Option<Cursor>,
-        context: &mut SourceContext<S>,
-        mut visit: impl FnMut(Range<usize>, &mut SourceContext<S>) -> Result<()>,
-    ) -> Result<Next> {
-        let mut read = self.bytes.len();
-        for line in lines(self.bytes) {
-            if line.start > 0 && context.is_interrupted() {
-                read = line.start;
-                break;
-            }
-            let offset = self.offset + line.start as u64;
-            visit(line, context)?;
-            context.place(|| numbers.place(self.section, offset))?;
-        }
-        context.advance(read as u64);
-        *position = self.after(read).or(*position);
-        Ok(if self.is_last && read == self.bytes.len() { Next::Done } else { Next::More })
-    }
-}
-
-/// A part of a file.
-#[derive(Serialize, Deserialize)]
-pub struct Section {
-    path: OsString,
-    stamp: Stamp,
-    start: u64,
-    size: u64,
-}
-
-impl Section {
-    /// The file.
-    pub fn path(&self) -> &Path {
-        self.path.as_ref()
-    }
-
-    /// Opens the file.
-    pub fn open(&self) -> io::Result<Box<dyn Content>> {
-        ardea_volume::of(self.path())?.open(self.path())
-    }
-
-    /// Checks, after a read, that it was of the file that was listed.
-    fn check(&self, file: &mut dyn Content) -> Result<()> {
-        self.stamp.holds_for(file)?.then_some(()).ok_or_else(|| self.changed())
-    }
-
-    fn changed(&self) -> Error {
-        Fatal::error(format!(
-            "`{}` was replaced, cut short or rewritten while the job read it; put it back, or start again with `--fresh`",
-            self.path().display()
-        ))
-    }
+    tracker: Tracker,
 }
 
 impl File {
-    /// The lines of a UTF-8 file, of every file under a folder, or of those that match a pattern.
-    /// Lines end in LF, CRLF or CR. Names that start with a dot are passed over.
+    /// The lines of a file, of every file under a folder, or of those that match a pattern. Each may
+    /// be packed with gzip or zstd. Names that start with a dot are passed over.
     pub fn lines(path: impl Into<PathBuf>) -> Self {
-        let (base, path) = (OsString::new(), path.into().into());
-        let (block, numbers, open) = Default::default();
-        Self { base, path, section: SECTION, block, numbers, open }
+        let (base, path, (follows, encoding, reader, tracker)) =
+            (OsString::new(), path.into().into(), Default::default());
+        Self { base, path, section: SECTION, follows, encoding, format: Text, reader, tracker }
     }
 
+    /// Reads each line as JSON, into a `T`.
+    pub fn json<T>(self) -> File<JsonLines<Typed<T>>> {
+        self.read_as(JsonLines(Typed::default()))
+    }
+
+    /// Reads each row of CSV into a `T`, whose fields the header names.
+    pub fn csv<T>(self) -> File<Csv<Typed<T>>> {
+        self.read_as(Csv::new(Typed::default()))
+    }
+
+    /// Reads in any format.
+    pub fn read_as<F>(self, format: F) -> File<F> {
+        let Self { base, path, section, follows, encoding, reader, tracker, .. } = self;
+        File { base, path, section, follows, encoding, format, reader, tracker }
+    }
+}
+
+impl<F> File<F> {
     /// Starts a relative path from this folder.
     #[must_use]
     pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
         Self { base: folder.into().into(), ..self }
     }
 
-    /// Reads from an offset to the last line ending in a block, or in more if it has none. It says
-    /// whether that is the end of the file.
-    fn read_lines(&mut self, file: &mut dyn Content, offset: u64) -> io::Result<bool> {
-        file.seek(SeekFrom::Start(offset))?;
-        while self.block.len() <= MAX_TUPLE {
-            let searched = self.block.len().saturating_sub(1);
-            self.block.reserve(BLOCK);
-            if file.take(BLOCK as u64).read_to_end(&mut self.block)? < BLOCK {
-                return Ok(true);
-            }
-            // A CR in the last byte may be half of a CRLF.
-            let known = self.block.strip_suffix(b"\r").unwrap_or(&self.block);
-            if let Some(ending) = memrchr2(b'\n', b'\r', &known[searched..]) {
-                self.block.truncate(searched + ending + 1);
-                return Ok(false);
-            }
+    /// Never ends, but reads new lines and new files as they come, also through rotation.
+    #[must_use]
+    pub fn follow(self) -> Self {
+        Self { follows: true, ..self }
+    }
+
+    /// Reads text in an encoding such as `windows-1252`, unless it has a byte-order mark.
+    #[must_use]
+    pub fn encoding(self, name: &str) -> Self {
+        Self { encoding: Some(name.to_owned()), ..self }
+    }
+
+    fn whole(&self) -> PathBuf {
+        ardea_volume::join(self.base.as_ref(), self.path.as_ref())
+    }
+
+    /// The files that there are now.
+    pub fn paths(&self) -> Result<Vec<PathBuf>> {
+        let (whole, encoding) = (self.whole(), self.encoding.as_deref().unwrap_or("utf-8"));
+        ensure!(
+            encoding_rs::Encoding::for_label(encoding.as_bytes()).is_some(),
+            "there is no encoding `{encoding}`; name one like `windows-1252` or `shift_jis`"
+        );
+        let files = list(self.base.as_ref(), self.path.as_ref());
+        // A log may be yet to appear, but its folder should be there.
+        if self.follows && files.is_err() && whole.with_file_name(".").is_dir() && !whole.exists() {
+            return Ok(Vec::new());
         }
-        let limit = MAX_TUPLE >> 20;
-        Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("is over the limit of {limit} MiB"),
-        ))
+        let paths = Vec::from_iter(files?.into_keys());
+        match whole.to_string_lossy().contains(WILDCARDS) {
+            _ if self.follows || !paths.is_empty() => Ok(paths),
+            true => anyhow::bail!("no file matches `{}`; check the pattern", whole.display()),
+            false => anyhow::bail!("the folder `{}` has no files", whole.display()),
+        }
+    }
+
+    /// A file in sections of a size, if it can be cut.
+    pub fn sections(&self, path: &Path, size: u64) -> Result<Vec<Section>> {
+        let inspect = || {
+            let file = &mut *ardea_volume::of(path)?.open(path)?;
+            std::io::Result::Ok((Packing::of(file, self.encoding.as_deref())?, Stamp::of(file)?))
+        };
+        let (packing, stamp) = inspect().with_context(|| unreadable(path))?;
+        let size = if packing.is_plain() { size } else { u64::MAX };
+        let section = |start| {
+            let (size, encoding) = (Some(size.min(stamp.len - start)), self.encoding.clone());
+            Section { path: path.into(), stamp, start, size, encoding }
+        };
+        Ok((0..stamp.len.max(1)).step_by(size as usize).map(section).collect())
+    }
+
+    fn cut(&self, size: u64) -> Result<Vec<Section>> {
+        let paths = self.paths()?.into_iter().filter(|_| !self.follows);
+        Ok(paths.map(|it| self.sections(&it, size)).collect::<Result<Vec<_>>>()?.concat())
     }
 }
 
-impl Source for File {
-    type Out<'a> = Line<'a>;
+impl<F: Format> File<F> {
+    /// Reads some records, and says whether they are the last that the file has now.
+    fn read_on(
+        &mut self,
+        (section, is_over): (&Section, bool),
+        position: &mut Option<Cursor>,
+        context: &mut SourceContext<Self>,
+    ) -> Result<bool> {
+        let mut least = 0;
+        loop {
+            let block = self.reader.read(section, *position, (least, is_over))?;
+            let (offset, len, (at_end, _)) = (block.offset, block.bytes.len(), block.ends);
+            let read = if len > 0 { self.format.read(block, context)? } else { 0 };
+            if read > 0 || at_end {
+                // The size of a packed file is less than its text.
+                let left = section.size.map(|it| (section.start + it).saturating_sub(offset));
+                context.advance(left.unwrap_or_default().min(read as u64));
+                *position = after(offset, &self.reader.block()[..read]).or(*position);
+                return Ok(at_end && (read == len || read == 0));
+            }
+            least = 2 * len;
+        }
+    }
+}
+
+impl<F: Format> Source for File<F> {
+    type Out<'a> = F::Out<'a>;
     type Partition = Section;
     /// There is none until the first line has been read.
     type Position = Option<Cursor>;
 
     fn partitions(&self) -> Result<Vec<Section>> {
-        let sections = |(path, stamp): (PathBuf, Stamp)| {
-            (0..stamp.len.max(1)).step_by(self.section as usize).map(move |start| {
-                let size = self.section.min(stamp.len - start);
-                Section { path: path.clone().into(), stamp, start, size }
-            })
-        };
-        Ok(list(self.base.as_ref(), self.path.as_ref())?.into_iter().flat_map(sections).collect())
+        self.cut(if F::IS_DIVISIBLE { self.section } else { u64::MAX })
     }
 
     fn ordered_partitions(&self) -> Result<Vec<Section>> {
-        Self { section: u64::MAX, ..self.clone() }.partitions()
+        self.cut(u64::MAX)
     }
 
     fn name(&self, section: &Section) -> String {
         match section.start {
+            _ if self.follows => {
+                format!("`{}` ({})", section.path().display(), section.stamp.brief())
+            }
             0 => format!("`{}`", section.path().display()),
             start => format!("`{}` from byte {start}", section.path().display()),
         }
     }
 
     fn size(&self, section: &Section) -> Option<u64> {
-        Some(section.size)
+        section.size
+    }
+
+    /// One instance follows all the files, since any may turn out to be another under a new name.
+    fn group(&self, _: &Section) -> Option<usize> {
+        self.follows.then_some(0)
+    }
+
+    fn grows(&self) -> bool {
+        self.follows
+    }
+
+    fn discover(
+        &mut self,
+        reading: &[(&Section, &Option<Cursor>)],
+        instance: &Instance,
+    ) -> Result<(Vec<Section>, Duration)> {
+        if instance.index() > 0 {
+            return Ok((Vec::new(), LOOK * 1000));
+        }
+        let (started, whole) = (Instant::now(), ardea_volume::absolute(&self.whole())?);
+        let listed = list(self.base.as_ref(), self.path.as_ref());
+        let found =
+            self.tracker.look(&whole, listed, reading, (instance.began(), &self.encoding))?;
+        Ok((found, LOOK.max(started.elapsed() * 10)))
     }
 
     fn read(
@@ -241,101 +246,29 @@ impl Source for File {
         position: &mut Option<Cursor>,
         context: &mut SourceContext<Self>,
     ) -> Result<Next> {
-        let (block, numbers) = self.read_block(section, position)?;
-        let text = simdutf8::compat::from_utf8(block.bytes).map_err(|error| {
-            not_text(numbers.place(section, block.offset + error.valid_up_to() as u64))
-        })?;
-        block.each_line(numbers, position, context, |line, context| {
-            // Files that were joined keep their byte-order marks.
-            let line = &text[line];
-            context.emit(Line { line: line.strip_prefix('\u{feff}').unwrap_or(line) })
-        })
-    }
-}
-
-fn not_text(place: String) -> Error {
-    Fatal::error(format!(
-        "{place}: the line isn't UTF-8 text; unpack the file, or convert it from its encoding, as with \
-         `iconv -f WINDOWS-1252 -t UTF-8` or `iconv -f UTF-16 -t UTF-8`"
-    ))
-}
-
-impl File {
-    /// The lines of a section from a position on, as many as a block holds.
-    pub(crate) fn read_block<'a>(
-        &'a mut self,
-        section: &'a Section,
-        position: &Option<Cursor>,
-    ) -> Result<(Block<'a>, &'a mut LineNumbers)> {
-        let unreadable = || unreadable(section.path());
-        let mut file = self
-            .open
-            .0
-            .remove(&section.path)
-            .map_or_else(|| section.open(), Ok)
-            .with_context(unreadable)?;
-        let end = section.start + section.size;
-        let offset =
-            position.map_or_else(|| first_line(&mut *file, section.start, end), |it| Ok(it.0))?;
-        self.block.clear();
-        if let &Some(Cursor(_, len, hash)) = position {
-            let start = file.seek(SeekFrom::Start(offset - u64::from(len)));
-            start
-                .and_then(|_| (&mut file).take(len.into()).read_to_end(&mut self.block))
-                .with_context(unreadable)?;
-            if xxh3_64(&self.block) as u32 != hash {
-                return Err(section.changed());
+        if !self.follows {
+            let at_end = self.read_on((section, true), position, context).map_err(|error| {
+                let advice = "put it back, or start again with `--fresh`";
+                let changed =
+                    || Fatal::error(format!("`{}` {Changed}; {advice}", section.path().display()));
+                if error.is::<Changed>() { changed() } else { error }
+            })?;
+            if at_end {
+                self.reader.close(section);
+            }
+            return Ok(if at_end { Next::Done } else { Next::More });
+        }
+        let Some(mut trace) = self.tracker.0.remove(section) else { return Ok(Next::Done) };
+        if !trace.is_read {
+            match self.read_on((&trace.now, trace.is_over), position, context) {
+                Err(error) if error.is::<Changed>() || crate::follow::is_gone(&error) => {
+                    (trace.is_read, trace.seen) = (true, None);
+                }
+                at_end => trace.is_read = at_end?,
             }
         }
-        let mut is_last = offset >= end && self.block.last().is_none_or(|&it| it == b'\n');
-        self.block.clear();
-        is_last = is_last
-            || self.read_lines(&mut *file, offset).map_err(|error| match error.kind() {
-                io::ErrorKind::FileTooLarge => Fatal::error(format!(
-                    "{}: the line {error}; break it up",
-                    self.numbers.place(section, offset)
-                )),
-                _ => Error::new(error).context(unreadable()),
-            })?;
-        section.check(&mut *file)?;
-        let last_byte = usize::try_from(end.saturating_sub(offset + 1)).unwrap_or(usize::MAX);
-        if let Some(ending) = self.block.get(last_byte..).and_then(|rest| memchr(b'\n', rest)) {
-            self.block.truncate(last_byte + ending + 1);
-            is_last = true;
-        }
-        if !is_last
-            && self.open.0.len() < KEPT_OPEN
-            && ardea_volume::scheme(section.path()).is_some()
-        {
-            self.open.0.insert(section.path.clone(), file);
-        }
-        // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.
-        if offset == 0 && self.block.iter().take(4).any(|&byte| byte == 0) {
-            return Err(not_text(self.numbers.place(section, 0)));
-        }
-        let is_empty = offset == 0 && self.block == "\u{feff}".as_bytes();
-        Ok((
-            Block { section, offset, bytes: if is_empty { &[] } else { &self.block }, is_last },
-            &mut self.numbers,
-        ))
+        let next = if trace.is_read { Next::At(Instant::now() + LOOK) } else { Next::More };
+        self.tracker.0.insert(section.clone(), trace);
+        Ok(next)
     }
-}
-
-/// Where the text of a section starts, or at least its `end` if it has none.
-fn first_line(file: &mut dyn Content, start: u64, end: u64) -> io::Result<u64> {
-    let Some(before) = start.checked_sub(1) else { return Ok(0) };
-    file.seek(SeekFrom::Start(before))?;
-    let mut section = BufReader::with_capacity(BLOCK, file.take(end - before));
-    Ok(before + section.skip_until(b'\n')? as u64)
-}
-
-/// Where each line is, without its ending.
-pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let (mut endings, mut start) = (memchr2_iter(b'\n', b'\r', text), 0);
-    iter::from_fn(move || {
-        let end = endings.find(|&at| at >= start).unwrap_or(text.len());
-        let line = (start < text.len()).then_some(start..end)?;
-        start = end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
-        Some(line)
-    })
 }

@@ -11,17 +11,21 @@ use ardea::{BadRecord, Bolt, Context, Output, Timer, Timestamp, Tuple};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::row::NIL;
 use crate::{Fold, Span};
-
-/// A row of a table with this encoding deletes its key.
-const NIL: &[u8] = &[0xc0];
 
 /// What a join makes of its matches.
 pub trait Pairs {
-    /// The part of a tuple's values that is kept as its row.
-    fn row<'a>(&self, values: &'a [u8]) -> Result<&'a [u8]>;
+    /// The part of a tuple's values that is kept as its row. In a table, a null deletes its key.
+    fn row<'a>(&self, side: usize, values: &'a [u8]) -> Result<&'a [u8]>;
+    /// Whether a row can have a partner, as in SQL one with a null in its key can't.
+    fn matches(&self, _side: usize, _row: &[u8]) -> bool {
+        true
+    }
     /// For the left side and the right, whether a row with no partner is wanted.
     fn outer(&self) -> [bool; 2];
+    /// Hears which window the next rows are in.
+    fn enter(&mut self, _span: Option<Span>) {}
     /// Emits a left row, a right row or both.
     fn emit(&mut self, rows: [Option<&[u8]>; 2], output: &mut Output) -> Result<()>;
     /// As [`Bolt::flush`].
@@ -49,7 +53,7 @@ impl<P: Pairs> Fold for Cross<P> {
     type Sum = [Vec<ByteBuf>; 2];
 
     fn add(&mut self, rows: &mut Self::Sum, Sided(side, values): Sided) -> Result<()> {
-        rows[side].push(ByteBuf::from(self.0.row(values)?));
+        rows[side].push(ByteBuf::from(self.0.row(side, values)?));
         Ok(())
     }
 
@@ -61,17 +65,21 @@ impl<P: Pairs> Fold for Cross<P> {
     fn emit(
         &mut self,
         _: &[u8],
-        _: Option<Span>,
+        span: Option<Span>,
         rows: Self::Sum,
         output: &mut Output,
     ) -> Result<()> {
+        self.0.enter(span);
+        let are_paired =
+            !rows[1].is_empty() && rows[0].first().is_some_and(|it| self.0.matches(0, it));
         for (side, is_wanted) in self.0.outer().into_iter().enumerate() {
-            let mut alone =
-                rows[side].iter().take_while(|_| is_wanted && rows[1 - side].is_empty());
+            let mut alone = rows[side].iter().take_while(|_| is_wanted && !are_paired);
             alone.try_for_each(|row| self.0.emit(ordered(side, row, None), output))?;
         }
-        let mut pairs =
-            rows[0].iter().flat_map(|left| rows[1].iter().map(move |right| (left, right)));
+        let mut pairs = rows[0]
+            .iter()
+            .take_while(|_| are_paired)
+            .flat_map(|left| rows[1].iter().map(move |right| (left, right)));
         pairs.try_for_each(|(left, right)| self.0.emit(ordered(0, left, Some(right)), output))
     }
 
@@ -118,10 +126,13 @@ impl<P: Pairs> Bolt for Interval<P> {
         Sides(rows): &mut Sides,
         context: &mut Context<Self>,
     ) -> Result<()> {
-        let (time, within, row) = (time_of(context)?, micros(self.1), self.0.row(values)?);
-        let (others, mut matched) = (&mut rows[1 - side], false);
+        let (time, within, row) = (time_of(context)?, micros(self.1), self.0.row(side, values)?);
+        let (others, can_match, mut matched) =
+            (&mut rows[1 - side], self.0.matches(side, row), false);
         let near = others.range_mut(others.partition_point(|it| it.0 < time - within)..);
-        for (other_time, other_matched, other) in near.take_while(|it| it.0 <= time + within) {
+        for (other_time, other_matched, other) in
+            near.take_while(|it| can_match && it.0 <= time + within)
+        {
             (matched, *other_matched) = (true, true);
             let mut output = context.output();
             output.set_time(Timestamp::from_micros(time.max(*other_time)));
@@ -177,7 +188,7 @@ impl<P: Pairs> Bolt for Lookup<P> {
         context: &mut Context<Self>,
     ) -> Result<()> {
         let time = if side == 0 { time_of(context)? } else { context.time().micros() };
-        let row = self.0.row(values)?;
+        let row = self.0.row(side, values)?;
         // Of two versions with one time, only the later can ever be seen.
         rows[side].pop_back_if(|it| side == 1 && it.0 == time);
         let at = insert(&mut rows[side], (time, false, ByteBuf::from(row)));
@@ -199,7 +210,9 @@ impl<P: Pairs> Bolt for Lookup<P> {
         let watermark = context.watermark().micros();
         while let Some((time, _, row)) = waiting.pop_front_if(|it| it.0 < watermark) {
             let version = versions.range(..versions.partition_point(|it| it.0 <= time)).next_back();
-            let version = version.map(|it| it.2.as_slice()).filter(|&it| it != NIL);
+            let version = version
+                .map(|it| it.2.as_slice())
+                .filter(|&it| it != NIL && self.0.matches(0, &row));
             if version.is_some() || self.0.outer()[0] {
                 let mut output = context.output();
                 output.set_time(Timestamp::from_micros(time));

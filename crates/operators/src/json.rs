@@ -1,237 +1,238 @@
-//! Reads files with a JSON object on each line. A line that isn't one becomes a dead letter.
+//! JSON objects as records. Numbers keep their digits, and a line that is no object is a dead letter.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Range;
 
-use anyhow::{Result, bail};
-use ardea::encoding::Encoded;
-use ardea::{Next, Serde, Source, SourceContext};
-use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
-};
+use anyhow::{Result, anyhow, bail};
+use ardea::encoding::{Decoder, Emit, Encoded, Encoder, Item};
+use ardea::hosting::Values;
+use ardea::{Serde, SourceContext};
+use csv::StringRecord;
+use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use crate::File;
-use crate::file::{Cursor, Section};
+use crate::block::Block;
+use crate::{Dialect, File, Format, Row};
 
-/// What a line is read as.
+/// How deep lists and objects may lie inside each other.
+const MAX_DEPTH: usize = 127;
+
+/// What a record is read as.
 pub trait Parse: Clone + Send + Sync + 'static {
     /// The tuple.
-    type Out<'a>: ardea::encoding::Emit;
-    /// Reads one line.
-    fn parse(&mut self, line: &str) -> serde_json::Result<Self::Out<'_>>;
+    type Out<'a>: Emit;
+    /// Reads a JSON object.
+    fn object(&mut self, json: &str) -> serde_json::Result<Self::Out<'_>>;
+    /// Reads a row of CSV, which has a cell for each column.
+    fn cells(&mut self, dialect: &Dialect, cells: &StringRecord) -> Result<Self::Out<'_>>;
+    /// Whether a field of this name would be kept.
+    fn takes(&self, _name: &str) -> bool {
+        true
+    }
+
+    /// Reads bytes that should be a JSON object, unless they are blank, and says what else they seem to be.
+    #[inline]
+    fn json(&mut self, bytes: &[u8]) -> Result<Option<Self::Out<'_>>> {
+        let Some(text) = ardea_transport::bytes::text(bytes) else { bail!("it isn't UTF-8 text") };
+        let text = text.trim_start_matches('\u{feff}').trim_ascii();
+        let read = (!text.is_empty()).then(|| self.object(text));
+        read.transpose().map_err(|error| explain(text, &error))
+    }
 }
 
-/// A source of JSON lines.
+#[cold]
+fn explain(text: &str, error: &serde_json::Error) -> anyhow::Error {
+    let message = error.to_string().replace(" at line 1 column", " at column");
+    let hint = match text.as_bytes() {
+        [0, ..] => "; it seems to be Avro or Protobuf, which can't be read",
+        [b'[', ..] | [b'{'] => {
+            "; each record must be one object on one line, as `jq -c '.[]'` makes them"
+        }
+        [b'{', ..] => "",
+        _ => "; if it is CSV or plain text, say so with `format`",
+    };
+    let what = if error.is_data() { "the record that was expected" } else { "JSON" };
+    anyhow!("it isn't {what}: {message}{hint}")
+}
+
+/// The format with an object on each line.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct JsonLines<P>(pub File, pub P);
+pub struct JsonLines<P>(pub P);
 
-impl File {
-    /// Reads each line as a `T`.
-    pub fn json<T>(self) -> JsonLines<Typed<T>> {
-        JsonLines(self, Typed(PhantomData))
-    }
-}
-
-/// A line's text, or nothing if it is blank.
-pub fn text_of(line: &[u8]) -> Result<Option<&str>> {
-    let Some(text) = ardea_transport::bytes::text(line) else { bail!("it isn't UTF-8 text") };
-    Ok(Some(text.trim_start_matches('\u{feff}')).filter(|it| !it.trim_ascii().is_empty()))
-}
-
-impl<P: Parse> Source for JsonLines<P> {
+impl<P: Parse> Format for JsonLines<P> {
     type Out<'a> = P::Out<'a>;
-    type Partition = Section;
-    type Position = Option<Cursor>;
 
-    fn partitions(&self) -> Result<Vec<Section>> {
-        self.0.partitions()
-    }
-
-    fn ordered_partitions(&self) -> Result<Vec<Section>> {
-        self.0.ordered_partitions()
-    }
-
-    fn size(&self, section: &Section) -> Option<u64> {
-        self.0.size(section)
-    }
-
-    fn name(&self, section: &Section) -> String {
-        self.0.name(section)
-    }
-
-    fn read(
-        &mut self,
-        section: &Section,
-        position: &mut Option<Cursor>,
-        context: &mut SourceContext<Self>,
-    ) -> Result<Next> {
-        let Self(file, parser) = self;
-        let (block, numbers) = file.read_block(section, position)?;
-        block.each_line(numbers, position, context, |line, context| {
-            let line = &block.bytes[line];
-            let unreadable = |error: serde_json::Error| {
-                let message = error.to_string().replace(" at line 1 column", " at column");
-                anyhow::anyhow!(
-                    "it isn't {}: {message}",
-                    if error.is_data() { "the record that was expected" } else { "JSON" }
-                )
-            };
-            match text_of(line)
-                .and_then(|text| text.map(|it| parser.parse(it).map_err(unreadable)).transpose())
-            {
-                Ok(Some(tuple)) => context.emit(tuple)?,
-                Ok(None) => {}
-                Err(error) => context.set_aside(line, error),
-            }
-            Ok(())
+    fn read(&mut self, block: Block, context: &mut SourceContext<File<Self>>) -> Result<usize> {
+        let bytes = block.bytes;
+        block.each_line(context, |line, context| match self.0.json(&bytes[line.clone()]) {
+            Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it)),
+            Err(error) => Ok(()).inspect(|()| context.set_aside(&bytes[line], error)),
         })
     }
 }
 
-/// Reads lines as a Rust type.
+/// Reads records as a Rust type.
 pub struct Typed<T>(PhantomData<fn() -> T>);
+
+impl<T> Default for Typed<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
 
 impl<T> Clone for Typed<T> {
     fn clone(&self) -> Self {
-        Self(PhantomData)
+        Self::default()
     }
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Parse for Typed<T> {
     type Out<'a> = Serde<T>;
 
-    fn parse(&mut self, line: &str) -> serde_json::Result<Serde<T>> {
-        serde_json::from_str(line).map(Serde)
+    fn object(&mut self, json: &str) -> serde_json::Result<Serde<T>> {
+        serde_json::from_str(json).map(Serde)
+    }
+
+    fn cells(&mut self, dialect: &Dialect, cells: &StringRecord) -> Result<Serde<T>> {
+        Ok(Serde(cells.deserialize(Some(&dialect.header))?))
     }
 }
 
-/// Reads any objects, as the values of some fields and then a map of the rest.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Named {
-    fields: Vec<String>,
-    #[serde(skip)]
-    buffers: Box<Buffers>,
-}
-
-#[derive(Clone, Default)]
-struct Buffers {
-    tuple: Encoded,
-    named: Vec<u8>,
-    /// Where each field is in that.
-    ranges: Vec<Range<usize>>,
-    rest: Vec<u8>,
-}
-
-impl Named {
-    /// With these fields, which are null where an object lacks them.
-    pub fn new(fields: Vec<String>) -> Self {
-        Self { fields, ..Self::default() }
-    }
-}
-
-impl Parse for Named {
+impl Parse for Row {
     type Out<'a> = &'a Encoded;
 
-    fn parse(&mut self, line: &str) -> serde_json::Result<&Encoded> {
-        let mut json = serde_json::Deserializer::from_str(line);
-        json.deserialize_map(&mut *self).and_then(|()| json.end())?;
-        Ok(&self.buffers.tuple)
-    }
-}
-
-impl<'de> Visitor<'de> for &mut Named {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+    #[inline]
+    fn object(&mut self, json: &str) -> serde_json::Result<&Encoded> {
+        self.clear();
+        each_field(json, |name, value| self.put(name, |bytes| pack_within(value, 1, bytes)))?;
+        Ok(self.finish())
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (Buffers { tuple, named, ranges, rest }, mut others) = (&mut *self.buffers, 0);
-        [&mut tuple.values, &mut *named, &mut *rest].into_iter().for_each(Vec::clear);
-        named.push(0xc0);
-        ranges.clear();
-        ranges.resize(self.fields.len(), 0..1);
-        while let start = rest.len()
-            && map.next_key_seed(Packed(rest))?.is_some()
-        {
-            let key = ardea::encoding::Decoder::new(&rest[start..]).text();
-            let Some(at) = self.fields.iter().position(|it| Some(it.as_str()) == key) else {
-                map.next_value_seed(Packed(rest)).map(|()| others += 1)?;
-                continue;
-            };
-            rest.truncate(start);
-            let start = named.len();
-            map.next_value_seed(Packed(named))?;
-            ranges[at] = start..named.len();
+    fn cells(&mut self, dialect: &Dialect, cells: &StringRecord) -> Result<&Encoded> {
+        self.clear();
+        for (at, (name, cell)) in dialect.header.iter().zip(cells).enumerate() {
+            self.put(name, |bytes| dialect.pack(at, cell, bytes))?;
         }
-        ranges.iter().for_each(|it| tuple.values.extend_from_slice(&named[it.clone()]));
-        rmp::encode::write_map_len(&mut tuple.values, others).map_err(de::Error::custom)?;
-        tuple.values.extend_from_slice(rest);
-        Ok(())
+        Ok(self.finish())
+    }
+
+    fn takes(&self, name: &str) -> bool {
+        self.takes(name)
     }
 }
 
-/// Appends the next value in the tuple encoding.
-struct Packed<'a>(&'a mut Vec<u8>);
+/// Visits the name of each of an object's fields, with its value as JSON.
+#[inline]
+pub fn each_field<'a>(
+    json: &'a str,
+    visit: impl FnMut(&str, &'a str) -> serde_json::Result<()>,
+) -> serde_json::Result<()> {
+    struct Fields<F>(F);
+    #[derive(Deserialize)]
+    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl Packed<'_> {
-    /// Writes a list or a map, whose length is known only at its end.
-    fn many<E>(
-        self,
-        tag: u8,
-        mut next: impl FnMut(&mut Vec<u8>) -> Result<bool, E>,
-    ) -> Result<(), E> {
-        let (start, mut len) = (self.0.len(), 0u32);
-        self.0.extend([tag, 0, 0, 0, 0]);
-        while next(self.0)? {
-            len += 1;
+    impl<'a, F: FnMut(&str, &'a str) -> serde_json::Result<()>> Visitor<'a> for Fields<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
         }
-        self.0[start + 1..][..4].copy_from_slice(&len.to_be_bytes());
-        Ok(())
-    }
-}
 
-impl<'de> DeserializeSeed<'de> for Packed<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_any(self)
-    }
-}
-
-macro_rules! scalars {
-    ($($visit:ident($type:ty) => $write:ident),*) => {$(
-        fn $visit<E: de::Error>(self, value: $type) -> Result<(), E> {
-            rmp::encode::$write(self.0, value).map(drop).map_err(E::custom)
+        #[inline]
+        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((Name(name), value)) = map.next_entry::<_, &RawValue>()? {
+                self.0(&name, value.get()).map_err(Error::custom)?;
+            }
+            Ok(())
         }
-    )*};
+    }
+
+    let mut reader = serde_json::Deserializer::from_str(json);
+    reader.deserialize_map(Fields(visit)).and_then(|()| reader.end())
 }
 
-impl<'de> Visitor<'de> for Packed<'_> {
-    type Value = ();
+/// The members of a list, as JSON.
+pub fn members(json: &str) -> serde_json::Result<impl Iterator<Item = &str>> {
+    Ok(serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(RawValue::get))
+}
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
+/// What one valid value says: a string's text, and otherwise its JSON.
+#[inline]
+pub fn unquote(json: &str) -> serde_json::Result<Cow<'_, str>> {
+    match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+        Some(text) if text.as_bytes().contains(&b'\\') => {
+            serde_json::from_str(json).map(Cow::Owned)
+        }
+        text => Ok(text.unwrap_or(json).into()),
     }
+}
 
-    scalars!(visit_bool(bool) => write_bool, visit_u64(u64) => write_uint, visit_i64(i64) => write_sint);
-    scalars!(visit_f64(f64) => write_f64, visit_str(&str) => write_str);
+/// Appends any JSON in the tuple encoding.
+pub fn pack(json: &str, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
+    pack_within(serde_json::from_str::<&RawValue>(json)?.get(), 0, bytes)
+}
 
-    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        rmp::encode::write_nil(self.0).map_err(E::custom)
+#[inline]
+fn pack_within(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
+    match json.as_bytes()[0] {
+        b'"' => pack_text(&unquote(json)?, bytes),
+        b'n' => bytes.push(0xc0),
+        first @ (b'f' | b't') => bytes.push(0xc2 + u8::from(first == b't')),
+        b'[' | b'{' => pack_many(json, depth + 1, bytes)?,
+        _ => pack_number(json, bytes),
     }
+    Ok(())
+}
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        self.many(0xdd, |bytes| Ok(list.next_element_seed(Packed(bytes))?.is_some()))
+fn pack_many(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(Error::custom(format!("it is nested over {MAX_DEPTH} deep")));
     }
+    let (start, is_list, mut len) = (bytes.len(), json.starts_with('['), 0u32);
+    bytes.extend([if is_list { 0xdd } else { 0xdf }, 0, 0, 0, 0]);
+    let mut add = |name: Option<&str>, value: &str| {
+        len += 1;
+        name.iter().for_each(|it| pack_text(it, bytes));
+        pack_within(value, depth, bytes)
+    };
+    match is_list {
+        true => members(json)?.try_for_each(|it| add(None, it))?,
+        false => each_field(json, |name, value| add(Some(name), value))?,
+    }
+    bytes[start + 1..][..4].copy_from_slice(&len.to_be_bytes());
+    Ok(())
+}
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        self.many(0xdf, |bytes| match map.next_key_seed(Packed(bytes))? {
-            Some(()) => map.next_value_seed(Packed(bytes)).map(|()| true),
-            None => Ok(false),
-        })
+#[inline]
+pub(crate) fn pack_text(text: &str, bytes: &mut Vec<u8>) {
+    let _ = rmp::encode::write_str(bytes, text);
+}
+
+/// Appends a number that is valid JSON.
+#[inline]
+pub(crate) fn pack_number(digits: &str, bytes: &mut Vec<u8>) {
+    if let Ok(number) = digits.parse() {
+        let _ = rmp::encode::write_uint(bytes, number);
+    } else if let Ok(number @ ..0) = digits.parse() {
+        let _ = rmp::encode::write_sint(bytes, number);
+    } else {
+        Encoder::append(bytes, |it| it.decimal(digits));
     }
+}
+
+/// Whether text is a number as JSON writes them.
+pub fn is_number(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'-' | b'0'..=b'9', .., b'0'..=b'9'] | [b'0'..=b'9'])
+        && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+/// An encoded value as a person would type it: text as it is, null as nothing, and else JSON.
+pub fn plain(value: &[u8]) -> Result<Cow<'_, str>> {
+    Ok(match Decoder::new(value).item()? {
+        Item::Nil => "".into(),
+        Item::Text(text) | Item::Decimal(text) => text.into(),
+        _ => serde_json::to_string(&Values(value))?.into(),
+    })
 }

@@ -1,26 +1,40 @@
 //! The built-in components. They use only what a user's own could.
 
 mod aggregate;
+mod block;
+mod csv;
+mod dialect;
 mod file;
 mod fold;
+mod follow;
 mod join;
-mod json;
+pub mod json;
+mod layout;
 mod listing;
+mod merge;
 mod parts;
+mod row;
 mod split;
 mod stamp;
 mod stdout;
 mod total;
+mod unpack;
 mod window;
 mod windows;
 mod words;
 
 pub use aggregate::{Aggregate, Count, Function};
-pub use file::{File, Line, Section};
+pub use block::Section;
+pub use csv::Csv;
+pub use dialect::{Dialect, Type};
+pub use file::{File, Format, Line, Text};
 pub use fold::{Fold, Totals};
 pub use join::{Cross, Interval, Lookup, Pairs};
-pub use json::{JsonLines, Named, Typed, text_of};
+pub use json::{JsonLines, Parse, Typed};
+pub use layout::{Compression, Layout};
+pub use merge::Merge;
 pub use parts::Parts;
+pub use row::Row;
 pub use split::Split;
 pub use stdout::{Stdout, stage_json};
 pub use window::{Grid, Span, Window};

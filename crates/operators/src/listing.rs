@@ -3,24 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use ardea_volume::{Kind, Volume, found, scheme};
+use anyhow::{Context, Result, bail};
+use ardea_volume::{Info, Kind, Volume, found, scheme};
 use glob::Pattern;
 
-use crate::stamp::Stamp;
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
-
-/// Each file's path and stamp, in the order of the paths. A file that exists is never taken for a
+/// Each file's path and facts, in the order of the paths. A file that exists is never taken for a
 /// pattern, and neither is the `base` that a relative path starts from.
-pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
+pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, Info>> {
     let (whole, mut files) = (ardea_volume::join(base, path), BTreeMap::new());
     let volume = &*ardea_volume::of(&whole).with_context(|| unreadable(&whole))?;
     let pattern =
         path.to_str().filter(|path| path.contains(WILDCARDS) && volume.info(&whole).is_err());
     let Some(pattern) = pattern else {
         add(volume, whole.clone(), true, &mut files)?;
-        ensure!(!files.is_empty(), "the folder `{}` has no files", whole.display());
+
         return Ok(files);
     };
     let first = pattern.find(WILDCARDS).unwrap_or_default();
@@ -38,7 +36,7 @@ pub fn list(base: &Path, path: &Path) -> Result<BTreeMap<PathBuf, Stamp>> {
         &parts,
         &mut files,
     )?;
-    ensure!(!files.is_empty(), "no file matches `{}`; check the pattern", whole.display());
+
     Ok(files)
 }
 
@@ -57,7 +55,7 @@ fn expand(
     volume: &dyn Volume,
     path: PathBuf,
     parts: &[Pattern],
-    files: &mut BTreeMap<PathBuf, Stamp>,
+    files: &mut BTreeMap<PathBuf, Info>,
 ) -> Result<()> {
     let Some((part, rest)) = parts.split_first() else { return add(volume, path, true, files) };
     let kind = |path: &Path| {
@@ -88,10 +86,11 @@ fn add(
     volume: &dyn Volume,
     path: PathBuf,
     is_named: bool,
-    files: &mut BTreeMap<PathBuf, Stamp>,
+    files: &mut BTreeMap<PathBuf, Info>,
 ) -> Result<()> {
     let unreadable = || unreadable(&path);
-    match volume.info(&path).with_context(unreadable)?.kind {
+    let info = volume.info(&path).with_context(unreadable)?;
+    match info.kind {
         Kind::LinkedFolder if !is_named => {}
         Kind::Folder | Kind::LinkedFolder => {
             let names = volume.list(&path).with_context(unreadable)?;
@@ -100,11 +99,7 @@ fn add(
             }
         }
         Kind::File => {
-            let stamp = volume
-                .open(&path)
-                .and_then(|mut it| Stamp::of(&mut *it))
-                .with_context(unreadable)?;
-            files.insert(ardea_volume::absolute(&path).with_context(unreadable)?, stamp);
+            files.insert(ardea_volume::absolute(&path).with_context(unreadable)?, info);
         }
         Kind::Other => bail!(
             "`{}` is a pipe or a device, which can't be reread; save it to a file",

@@ -15,14 +15,16 @@ use ardea_volume::found;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::stage_json;
+use crate::{Compression, Layout};
 
-/// A sink that writes JSON lines to files in a folder.
+/// A sink that writes lines to files in a folder.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Parts {
     folder: OsString,
     roll_size: u64,
     roll_age: Duration,
+    layout: Layout,
+    compression: Option<Compression>,
     /// [`prepare_folder`](Self::prepare_folder) makes the folder, so an instance that can't see it
     /// is on a machine that doesn't share it.
     is_prepared: bool,
@@ -31,6 +33,9 @@ pub struct Parts {
     /// Without checkpoints, no later attempt would close a part, so it has its name from the start.
     #[serde(skip)]
     hides: bool,
+    /// Its volume can't add to a file, so each batch is a part.
+    #[serde(skip)]
+    is_whole: bool,
     #[serde(skip)]
     closed: u64,
     /// The bytes of the open part, and when it was opened.
@@ -48,18 +53,33 @@ struct Note {
 impl Parts {
     /// Writes to this folder, which is made if need be, and must hold no parts of another job.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        let (roll_size, roll_age, (prefix, hides, closed, open)) =
+        let (roll_size, roll_age, (layout, compression, prefix, hides, is_whole, closed, open)) =
             (128 << 20, Duration::from_secs(60), Default::default());
         Self {
             folder: folder.into().into(),
             roll_size,
             roll_age,
+            layout,
+            compression,
+            is_whole,
             is_prepared: false,
             prefix,
             hides,
             closed,
             open,
         }
+    }
+
+    /// Writes in another way than as JSON lines.
+    #[must_use]
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// Packs the parts.
+    #[must_use]
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
     }
 
     /// Closes a part when it has this many bytes. The default is 128 MiB.
@@ -127,6 +147,7 @@ impl Parts {
             }
             written => written?,
         }
+        batch.written()?;
         // Only a copy that a replaced instance has made can find the name taken.
         if closes && self.hides && !volume.rename(&hidden, &closed)? {
             volume.remove(&hidden)?;
@@ -142,7 +163,10 @@ impl Sink for Parts {
 
     fn open(&mut self, instance: &mut Instance) -> Result<()> {
         let folder = Path::new(&self.folder);
-        if self.is_prepared && found(ardea_volume::of(folder)?.info(folder))?.is_none() {
+        if self.is_prepared
+            && ardea_volume::of(folder)?.can_append()
+            && found(ardea_volume::of(folder)?.info(folder))?.is_none()
+        {
             return Err(Fatal::error(format!(
                 "`{}` is gone, or this machine doesn't share it; on a cluster, write to `hdfs:///…` or to a \
                  folder that every node mounts",
@@ -152,9 +176,13 @@ impl Sink for Parts {
         if !self.is_prepared {
             self.prepare_folder(instance.job()).map_err(Fatal::from_error)?;
         }
-        self.hides = instance.attempt() > 0;
-        let attempt =
-            if self.hides { instance.attempt() } else { Timestamp::now().micros() as u64 };
+        self.is_whole = !ardea_volume::of(folder)?.can_append();
+        self.hides = instance.attempt() > 0 && !self.is_whole;
+        let attempt = if instance.attempt() > 0 {
+            instance.attempt()
+        } else {
+            Timestamp::now().micros() as u64
+        };
         self.prefix = format!(
             "part-{}-{attempt:013x}-{:.150}-{}",
             instance.job(),
@@ -165,21 +193,37 @@ impl Sink for Parts {
     }
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
-        stage_json(record, context)?;
+        self.layout.stage(record, context)?;
         if self.open.map_or(0, |it| it.0) + context.staged().len() as u64 >= self.roll_size {
             context.cut();
         }
         Ok(())
     }
 
-    fn prepare(&mut self, bytes: usize, last: bool) -> Result<Value> {
-        let Some((offset, since)) = self.open.or((bytes > 0).then(|| (0, Instant::now()))) else {
+    fn prepare(&mut self, staged: &mut Vec<u8>, last: bool) -> Result<Value> {
+        let Some((offset, since)) = self.open.or((!staged.is_empty()).then(|| (0, Instant::now())))
+        else {
             return Ok(Value::Null);
         };
-        let len = offset + bytes as u64;
-        let closes = last || len >= self.roll_size || since.elapsed() >= self.roll_age;
-        let note =
-            Note { part: format!("{}-{:06}.jsonl", self.prefix, self.closed), offset, closes };
+        if offset == 0 {
+            staged.splice(..0, self.layout.header());
+        }
+        let packed = match self.compression {
+            None => "",
+            Some(Compression::Gzip) => ".gz",
+            Some(Compression::Zstd) => ".zst",
+        };
+        if let Some(compression) = self.compression.filter(|_| !staged.is_empty()) {
+            *staged = compression.pack(staged)?;
+        }
+        let len = offset + staged.len() as u64;
+        let closes =
+            last || self.is_whole || len >= self.roll_size || since.elapsed() >= self.roll_age;
+        let note = Note {
+            part: format!("{}-{:06}.{}{packed}", self.prefix, self.closed, self.layout.extension()),
+            offset,
+            closes,
+        };
         (self.open, self.closed) =
             ((!closes).then_some((len, since)), self.closed + u64::from(closes));
         Ok(serde_json::to_value(note)?)

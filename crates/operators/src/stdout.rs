@@ -4,10 +4,22 @@ use anyhow::{Context, Result};
 use ardea::{Batch, Fatal, Record, Sink, SinkContext};
 use ardea_linux::process::write_stdout;
 
-/// A sink that prints each tuple as a line of JSON, once it is committed. Lines of different
-/// instances never mix. What it was printing when it was killed is printed again.
+use crate::Layout;
+
+/// A sink that prints each tuple as a line, once it is committed. Lines of different instances never
+/// mix. What it was printing when it was killed is printed again.
 #[derive(Default)]
-pub struct Stdout {}
+pub struct Stdout {
+    layout: Layout,
+    has_begun: bool,
+}
+
+impl Stdout {
+    /// Prints in another way than as JSON.
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, has_begun: false }
+    }
+}
 
 /// Stages a tuple as a line of JSON.
 pub fn stage_json(record: Record, context: &mut SinkContext) -> Result<()> {
@@ -21,7 +33,14 @@ impl Sink for Stdout {
     type In<'a> = Record<'a>;
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
-        stage_json(record, context)
+        self.layout.stage(record, context)
+    }
+
+    fn prepare(&mut self, staged: &mut Vec<u8>, _: bool) -> Result<serde_json::Value> {
+        if !staged.is_empty() && !std::mem::replace(&mut self.has_begun, true) {
+            staged.splice(..0, self.layout.header());
+        }
+        Ok(serde_json::Value::Null)
     }
 
     fn publish(&mut self, batch: Batch) -> Result<()> {

@@ -3,7 +3,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::file::lines;
+use crate::block::{Reader, after, lines};
 use crate::{File, words};
 
 proptest! {
@@ -34,13 +34,13 @@ proptest! {
         let (mut file, mut found) = (File::lines(saved.path()), Vec::new());
         file.section = text.len() as u64 / sections + 1;
         for section in file.partitions().unwrap() {
-            let (mut position, mut is_last) = (None, false);
+            let (mut reader, mut position, mut is_last) = (Reader::default(), None, false);
             while !is_last {
-                let (block, _) = file.read_block(&section, &position).unwrap();
+                let block = reader.read(&section, position, (0, true)).unwrap();
                 found.extend(lines(block.bytes).map(|it| str::from_utf8(&block.bytes[it]).unwrap().replace('\u{feff}', "")));
-                (position, is_last) = (block.after(block.bytes.len()).or(position), block.is_last);
+                (position, is_last) = (after(block.offset, block.bytes).or(position), block.ends.1);
             }
-            prop_assert!(file.read_block(&section, &position).unwrap().0.bytes.is_empty(), "it stays at its end");
+            prop_assert!(reader.read(&section, position, (0, true)).unwrap().bytes.is_empty(), "it stays at its end");
         }
         let expected = text.replace("\r\n", "\n").replace('\r', "\n");
         prop_assert_eq!(found, Vec::from_iter(expected.lines()));

@@ -4,8 +4,8 @@ use ardea_operators::{Function, Window};
 use ardea_plan::{Grouping, suggest};
 
 use crate::builtin::Builtin;
-use crate::components::{Draft, Schema};
 use crate::document::Value;
+use crate::draft::{Draft, Schema};
 
 const FUNCTIONS: [(Function, &str); 6] = [
     (Function::Count, "count"),
@@ -15,7 +15,8 @@ const FUNCTIONS: [(Function, &str); 6] = [
     (Function::Max, "max"),
     (Function::CountDistinct, "count_distinct"),
 ];
-const WINDOWS: [&str; 4] = ["tumbling", "sliding", "session", "count"];
+/// The first four are the kinds.
+pub const WINDOW_KEYS: [&str; 6] = ["tumbling", "sliding", "session", "count", "every", "zone"];
 
 fn function(draft: &Draft<'_>, value: Value<'_>) -> Option<(Function, Option<String>)> {
     let text = value.text()?;
@@ -37,14 +38,22 @@ fn function(draft: &Draft<'_>, value: Value<'_>) -> Option<(Function, Option<Str
     match field.trim() {
         "" | "*" if function == Function::Count => Some((function, None)),
         "" | "*" => value.refuse(format!("`{name}` needs a field, as in `{name}(amount)`")),
+        field
+            if field.contains(['*', '+', '('])
+                && draft.inputs.iter().all(|it| !it.schema.seen.iter().any(|it| it == field)) =>
+        {
+            value.refuse(format!("`{name}` takes a field; give `{field}` a name first, with `map`"))
+        }
         field => Some((function, Some(draft.check_field(field.to_owned(), value)?))),
     }
 }
 
-fn window(value: Value<'_>) -> Option<Window> {
+pub fn window(value: Value<'_>) -> Option<Window> {
     let keys = value.map()?;
-    let [kind] = Vec::from_iter(WINDOWS.into_iter().filter(|it| keys.get(it).is_some()))[..] else {
-        keys.allow(&[&WINDOWS[..], &["every", "zone"]].concat());
+    let [kind] =
+        Vec::from_iter(WINDOW_KEYS.into_iter().take(4).filter(|it| keys.get(it).is_some()))[..]
+    else {
+        keys.allow(&WINDOW_KEYS);
         return value.refuse("`window` needs one of `tumbling`, `sliding`, `session` and `count`, as in `{tumbling: 1m}`");
     };
     let (size, zone) = (keys.get(kind)?, keys.get("zone").and_then(Value::text));
@@ -91,10 +100,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         .filter(|_| has_edges)
         .chain(values.iter().map(|it| it.key));
     draft.emit(
-        Schema {
-            fields: by.iter().cloned().chain(names.map(str::to_owned)).collect(),
-            seen: Vec::new(),
-        },
+        Schema::closed(by.iter().cloned().chain(names.map(str::to_owned)).collect()),
         named_at,
     )?;
     if by.is_empty() {

@@ -3,20 +3,40 @@
 use anyhow::Result;
 use ardea_instance::hosting::{Wiring, run_bolt, run_sink, run_source};
 use ardea_operators::{
-    Aggregate, Count, File, Fold, Function, JsonLines, Named, Parts, Split, Stdout, Totals, Window,
-    Windows,
+    Aggregate, Count, Cross, Csv, File, Fold, Function, Interval, JsonLines, Layout, Lookup, Merge,
+    Parts, Row, Split, Stdout, Totals, Window, Windows,
 };
 use ardea_plan::{LogicalPlan, Problem};
 use serde::{Deserialize, Serialize};
 
+use crate::generate::Generate;
+use crate::join::Rule;
+use crate::transform::Transform;
+
 #[derive(Serialize, Deserialize)]
 pub enum Builtin {
     Text(File),
-    Json(JsonLines<Named>),
+    Json(File<JsonLines<Row>>),
+    Csv(File<Csv<Row>>),
+    Generate(Generate),
     Split(Split),
+    Transform(Transform),
     Aggregate(Vec<(Function, Option<String>)>, Option<Window>),
-    Stdout,
+    Join(Merge, Rule),
+    Stdout(Layout),
     Parts(Parts),
+    #[cfg(feature = "kafka")]
+    KafkaRead(ardea_connectors::kafka::Reader),
+    #[cfg(feature = "kafka")]
+    KafkaWrite(ardea_connectors::kafka::Writer),
+    #[cfg(feature = "mysql")]
+    MysqlRead(ardea_connectors::Changes<ardea_connectors::mysql::Table>),
+    #[cfg(feature = "postgres")]
+    PostgresRead(ardea_connectors::Changes<ardea_connectors::postgres::Table>),
+    #[cfg(feature = "postgres")]
+    PostgresWrite(ardea_connectors::postgres::Writer),
+    #[cfg(feature = "redis")]
+    RedisWrite(ardea_connectors::redis::Writer),
 }
 
 /// Runs one instance of a built-in component to its end.
@@ -24,6 +44,17 @@ pub fn run(wiring: Wiring) -> Result<()> {
     match serde_json::from_value(wiring.component().builtin.clone().unwrap_or_default())? {
         Builtin::Text(file) => run_source(&file, None, wiring),
         Builtin::Json(file) => run_source(&file, None, wiring),
+        Builtin::Csv(file) => run_source(&file, None, wiring),
+        Builtin::Generate(source) => run_source(&source, None, wiring),
+        Builtin::Transform(transform) => run_bolt(transform.bolts()?, wiring),
+        Builtin::Join(merge, Rule::Within(within)) => {
+            run_bolt(|| Interval(merge.clone(), within), wiring)
+        }
+        Builtin::Join(merge, Rule::Window(window)) => {
+            run_fold(|| Cross(merge.clone()), Some(window), wiring)
+        }
+        Builtin::Join(merge, Rule::Whole) => run_fold(|| Cross(merge.clone()), None, wiring),
+        Builtin::Join(merge, Rule::Table) => run_bolt(|| Lookup(merge.clone()), wiring),
         Builtin::Split(split) => run_bolt(|| split.clone(), wiring),
         Builtin::Aggregate(values, window) if values == [(Function::Count, None)] => {
             run_fold(Count::default, window, wiring)
@@ -31,8 +62,20 @@ pub fn run(wiring: Wiring) -> Result<()> {
         Builtin::Aggregate(values, window) => {
             run_fold(|| Aggregate::new(values.clone()), window, wiring)
         }
-        Builtin::Stdout => run_sink(Stdout::default, wiring),
+        Builtin::Stdout(layout) => run_sink(|| Stdout::new(layout.clone()), wiring),
         Builtin::Parts(parts) => run_sink(|| parts.clone(), wiring),
+        #[cfg(feature = "kafka")]
+        Builtin::KafkaRead(source) => run_source(&source, None, wiring),
+        #[cfg(feature = "kafka")]
+        Builtin::KafkaWrite(sink) => run_sink(|| sink.clone(), wiring),
+        #[cfg(feature = "mysql")]
+        Builtin::MysqlRead(source) => run_source(&source, None, wiring),
+        #[cfg(feature = "postgres")]
+        Builtin::PostgresRead(source) => run_source(&source, None, wiring),
+        #[cfg(feature = "postgres")]
+        Builtin::PostgresWrite(sink) => run_sink(|| sink.clone(), wiring),
+        #[cfg(feature = "redis")]
+        Builtin::RedisWrite(sink) => run_sink(|| sink.clone(), wiring),
     }
 }
 

@@ -57,6 +57,11 @@ impl<'a> Value<'a> {
         None
     }
 
+    /// Notes an error as such a mistake.
+    pub fn accept<T>(self, result: anyhow::Result<T>) -> Option<T> {
+        result.map_or_else(|error| self.refuse(format!("{error:#}")), Some)
+    }
+
     /// Notes a mistake at the key.
     pub fn refuse_key<T>(self, message: impl Into<String>) -> Option<T> {
         self.document.problems.borrow_mut().push(self.key_place().problem(message));
@@ -133,6 +138,16 @@ impl<'a> Value<'a> {
             Shape::List(nodes) => nodes.iter().map(|node| Self { node, ..self }).collect(),
             _ => vec![self],
         }
+    }
+
+    /// The same as text.
+    pub fn texts(self) -> Option<Vec<String>> {
+        Vec::from_iter(self.each().into_iter().map(Self::text)).into_iter().collect()
+    }
+
+    /// Whether it is left blank, or says `null`.
+    pub fn is_empty(self) -> bool {
+        matches!(self.node.value, Shape::Empty)
     }
 
     /// The entries of a map with any keys.

@@ -1,100 +1,223 @@
-//! `file.read`.
+//! `file.read`, `file.write` and `stdout`.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ardea_instance::Source;
-use ardea_instance::hosting::{REST, list_partitions};
-use ardea_operators::{File, JsonLines, Named, Section, text_of};
-use ardea_plan::TimeSource;
+use ardea_instance::hosting::caveat;
+use ardea_operators::json::{each_field, is_number};
+use ardea_operators::{
+    Compression, Csv, File, Format, JsonLines, Layout, Parts, Row, Section, Stdout, Type,
+};
 
 use crate::builtin::Builtin;
-use crate::components::{Draft, Schema};
+use crate::document::Value;
+use crate::draft::{Draft, cores};
 
 /// A source gets another instance, up to the cores, for each this many bytes.
 const BYTES_PER_READER: u64 = 8 << 20;
-/// How much of a file shows which fields its records have.
-const SAMPLE: u64 = 256 << 10;
-const FORMATS: [&str; 2] = ["text", "jsonl"];
+const FORMATS: [&str; 4] = ["text", "jsonl", "csv", "json"];
 
-/// The format that a file's name suggests.
+/// The `path`, and the folder that it starts from.
+fn path<'a>(draft: &Draft<'a>) -> Option<(Value<'a>, &'a Path, PathBuf)> {
+    let value = draft.keys.require("path")?;
+    let path = value.filled()?;
+    if path.text.is_empty() {
+        return value.refuse("`path` is empty; name a file, a folder or a pattern");
+    }
+    Some((value, if path.from_outside { Path::new("") } else { draft.folder }, path.text.into()))
+}
+
+fn chosen_format(draft: &Draft<'_>) -> Option<Option<&'static str>> {
+    draft
+        .keys
+        .get("format")
+        .map(|it| it.choice(&FORMATS).map(|it| if it == 3 { "jsonl" } else { FORMATS[it] }))
+}
+
+/// The format that a file's name suggests, before any ending that packing or rotation has added.
 fn format_of(path: &Path) -> &'static str {
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_added = |it: &&str| {
+        ["gz", "gzip", "zst", "zstd"].contains(it) || it.starts_with(|it: char| it.is_ascii_digit())
+    };
+    match name.split('.').skip(1).filter(|it| !is_added(it)).last() {
         Some("jsonl" | "ndjson" | "json") => "jsonl",
-        Some("csv") => "csv",
+        Some("csv" | "tsv") => "csv",
         _ => "text",
     }
 }
 
 /// Each field of a file's first records, and whether it is always a number there.
-fn sample(section: &Section) -> BTreeMap<String, bool> {
-    let mut fields = BTreeMap::new();
-    let lines =
-        section.open().into_iter().flat_map(|it| BufReader::new(it.take(SAMPLE)).split(b'\n'));
-    for line in lines.map_while(Result::ok) {
-        let record = text_of(&line)
-            .ok()
-            .flatten()
-            .and_then(|it| serde_json::from_str::<serde_json::Map<_, _>>(it).ok());
-        record
-            .into_iter()
-            .flatten()
-            .for_each(|(name, it)| *fields.entry(name).or_insert(true) &= it.is_number());
+fn sample(section: &Section) -> Vec<(String, bool)> {
+    let (mut fields, head) =
+        (BTreeMap::<String, (usize, bool)>::new(), section.head().unwrap_or_default());
+    for line in String::from_utf8_lossy(&head).lines() {
+        let _ = each_field(line.trim_start_matches('\u{feff}'), |name, value| {
+            let next = fields.len();
+            fields.entry(name.to_owned()).or_insert((next, true)).1 &= is_number(value);
+            Ok(())
+        });
     }
-    fields
+    BTreeMap::from_iter(fields.into_iter().map(|(name, (at, it))| (at, (name, it))))
+        .into_values()
+        .collect()
+}
+
+fn csv(
+    draft: &mut Draft<'_>,
+    mut files: impl Iterator<Item = Section>,
+    at: Value<'_>,
+) -> Option<Csv<Row>> {
+    let mut csv = Csv::new(draft.build(Vec::new(), false));
+    csv.separator = draft.keys.get("separator").and_then(|value| match value.text()?.as_bytes() {
+        b"\\t" | b"tab" => Some(b'\t'),
+        &[only] => Some(only),
+        _ => value.refuse("`separator` is one character"),
+    });
+    let types = draft.keys.get("types").and_then(Value::entries).unwrap_or_default();
+    let kind = |it: &Value<'_>| {
+        Some((it.key.to_owned(), [Type::Text, Type::Number][it.choice(&["text", "number"])?]))
+    };
+    csv.types = types.iter().filter_map(kind).collect();
+    csv.spellings = draft
+        .needs
+        .named
+        .iter()
+        .chain(draft.time_field())
+        .chain(csv.types.keys())
+        .cloned()
+        .collect();
+    if let Some(dialect) =
+        at.accept(files.find_map(|it| csv.dialect(&it).transpose()).transpose())?
+    {
+        csv.parser = draft.build(dialect.header.iter().map(str::to_owned).collect(), true);
+    }
+    for entry in types {
+        let lacking = draft.schema.as_ref()?.lacks(&entry.key.to_owned(), true);
+        lacking.map(|it| entry.refuse_key::<()>(format!("`{}` {it}", draft.component.name)));
+    }
+    Some(csv)
+}
+
+fn listed<F: Format>(draft: &mut Draft<'_>, file: File<F>, at: Value<'_>) -> Option<File<F>> {
+    draft.list(&file, at)?;
+    let bytes: u64 = draft.component.partitions.iter().filter_map(|it| it.size).sum();
+    let most = if draft.keeps_order { 1 } else { cores().min(draft.component.partition_count) };
+    draft.component.parallelism = (bytes.div_ceil(BYTES_PER_READER) as usize).min(most).max(1);
+    Some(file)
 }
 
 pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
-    let chosen = draft.keys.get("format").map(|it| it.choice(&FORMATS));
-    let (value, base, path) = draft.path()?;
-    let guess = chosen.flatten().map_or_else(|| format_of(&path), |it| FORMATS[it]);
-    let file = File::lines(path).relative_to(base);
-    let sections = file.partitions().map_err(|it| value.refuse::<()>(format!("{it:#}")));
-    let paths = Vec::from_iter(sections.iter().flatten().map(|it| it.path()));
-    let format = paths.first().filter(|_| chosen.is_none()).map_or(guess, |it| format_of(it));
-    let odd =
-        paths.iter().find(|it| chosen.is_none() && (format == "csv" || format_of(it) != format));
-    if let Some(odd) = odd {
-        return value.refuse(match format_of(odd) {
-            "csv" => format!("`{}` is CSV, and `file.read` reads `text` and `jsonl`; add `format: text` for its lines", odd.display()),
-            _ => format!("`{}` and `{}` seem to differ in format; add `format`, or narrow the path", paths[0].display(), odd.display()),
-        });
+    let (chosen, follows) = (chosen_format(draft), draft.flag("follow") == Some(true));
+    let (value, base, path) = path(draft)?;
+    let mut file = File::lines(&path).relative_to(base);
+    if let Some(encoding) = draft.keys.get("encoding").and_then(Value::text) {
+        file = file.encoding(&encoding);
     }
-    let seen = sections
-        .iter()
+    if follows {
+        draft.define(
+            "follow",
+            ardea_volume::absolute(&ardea_volume::join(base, &path)).ok()?.display(),
+        );
+        file = file.follow();
+    }
+    let paths = value.accept(file.paths());
+    let format = chosen
         .flatten()
-        .next()
-        .filter(|_| format == "jsonl")
-        .map(sample)
-        .unwrap_or_default();
-    let fields = if format == "jsonl" {
-        [&draft.wanted[..], &[REST.to_owned()]].concat()
-    } else {
-        vec!["line".to_owned()]
-    };
-    let schema = draft.schema.insert(Schema { fields, seen: seen.keys().cloned().collect() });
-    if let Some((time, at)) = draft.component.time.as_ref().zip(draft.keys.get("time"))
-        && let TimeSource::Field(name) = &time.source
+        .unwrap_or_else(|| format_of(paths.iter().flatten().next().unwrap_or(&path)));
+    if let Some(odd) = paths.iter().flatten().find(|it| chosen.is_none() && format_of(it) != format)
     {
-        let advice =
-            "holds numbers; add `format: seconds`, `millis` or `micros` to say what they count";
-        let unclear = (time.unit.is_none() && seen.get(name) == Some(&true))
-            .then(|| format!("`{name}` {advice}"));
-        let lacking = schema.lacks(name, true).map(|it| format!("`{}` {it}", draft.component.name));
-        lacking.or(unclear).map(|it| at.refuse::<()>(it));
+        let (first, odd) = (paths.as_ref()?[0].display(), odd.display());
+        return value.refuse(format!(
+            "`{first}` and `{odd}` seem to differ in format; add `format`, or narrow the path"
+        ));
+    }
+    for key in ["separator", "types"]
+        .iter()
+        .filter(|_| format != "csv")
+        .filter_map(|it| draft.keys.get(it))
+    {
+        key.refuse_key::<()>(format!("`{}` is for `format: csv`", key.key));
     }
     draft.define("format", format);
-    sections.ok()?;
-    list_partitions(&file, draft.component).ok()?;
-    let bytes: u64 = draft.component.partitions.iter().filter_map(|it| it.size).sum();
-    let most = std::thread::available_parallelism()
-        .map_or(1, usize::from)
-        .min(draft.component.partition_count);
-    draft.component.parallelism = (bytes.div_ceil(BYTES_PER_READER) as usize).min(most).max(1);
-    Some(if format == "jsonl" {
-        Builtin::Json(JsonLines(file, Named::new(draft.wanted.clone())))
-    } else {
-        Builtin::Text(file)
-    })
+    let mut files = paths.iter().flatten().filter_map(|it| file.sections(it, u64::MAX).ok()?.pop());
+    match format {
+        "jsonl" => {
+            let seen = files.next().as_ref().map(sample).unwrap_or_default();
+            let row = draft.build(seen.iter().map(|it| it.0.clone()).collect(), false);
+            draft.check_time(&Vec::from_iter(seen.iter().filter(|it| it.1).map(|it| &it.0)));
+            paths
+                .as_ref()
+                .and_then(|_| listed(draft, file.clone().read_as(JsonLines(row)), value))
+                .map(Builtin::Json)
+        }
+        "csv" => {
+            let csv = csv(draft, files, value)?;
+            draft.check_time(&[]);
+            paths
+                .as_ref()
+                .and_then(|_| listed(draft, file.clone().read_as(csv), value))
+                .map(Builtin::Csv)
+        }
+        _ => {
+            draft.build(vec!["line".to_owned()], true);
+            draft.check_time(&[]);
+            paths.as_ref().and_then(|_| listed(draft, file.clone(), value)).map(Builtin::Text)
+        }
+    }
+}
+
+fn layout(draft: &mut Draft<'_>) -> Option<Layout> {
+    let (format, given) =
+        (chosen_format(draft).unwrap_or(Some("jsonl"))?, draft.keys.get("columns"));
+    let mut columns = Vec::from_iter(
+        given.into_iter().flat_map(Value::each).filter_map(|it| draft.check_field(it.text()?, it)),
+    );
+    for name in draft.inputs.iter().filter(|_| given.is_none()).flat_map(|it| &it.schema.seen) {
+        columns.extend((!columns.contains(name)).then(|| name.clone()));
+    }
+    match (format, given) {
+        ("csv", _) => Some(Layout::Csv { columns, selects: given.is_some() }),
+        (_, Some(given)) => {
+            given.refuse_key("`columns` is for `format: csv`; elsewhere, use a `map` with `keep`")
+        }
+        ("text", _) if columns.len() > 1 => {
+            draft.check_field("line".to_owned(), draft.keys.get("format")?).map(|_| Layout::Text)
+        }
+        ("text", _) => Some(Layout::Text),
+        _ => Some(Layout::Json),
+    }
+}
+
+pub fn stdout(draft: &mut Draft<'_>) -> Option<Builtin> {
+    (draft.component.parallelism, draft.component.caveat) = (1, caveat::<Stdout>());
+    layout(draft).map(Builtin::Stdout)
+}
+
+pub fn write(draft: &mut Draft<'_>) -> Option<Builtin> {
+    let (layout, size, age) = (
+        layout(draft),
+        draft.keys.get("roll_size").and_then(Value::size),
+        draft.keys.get("roll_age").and_then(Value::duration),
+    );
+    let compression = draft.keys.get("compression").and_then(|it| {
+        [None, Some(Compression::Gzip), Some(Compression::Zstd)]
+            [it.choice(&["none", "gzip", "zstd"])?]
+    });
+    let (value, base, path) = path(draft)?;
+    let folder = ardea_volume::absolute(&ardea_volume::join(base, &path)).ok()?;
+    if folder.exists() && !folder.is_dir() {
+        return value.refuse(format!(
+            "`{}` is a file, and `file.write` needs a folder for its parts",
+            folder.display()
+        ));
+    }
+    draft.define("path", folder.display());
+    let parts =
+        size.into_iter().fold(Parts::new(folder).prepared().layout(layout?), Parts::roll_size);
+    Some(Builtin::Parts(
+        compression
+            .into_iter()
+            .fold(age.into_iter().fold(parts, Parts::roll_age), Parts::compression),
+    ))
 }

@@ -2,13 +2,24 @@
 
 mod aggregate;
 mod builtin;
-mod components;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+mod databases;
 mod document;
+mod draft;
+mod expression;
 mod files;
+mod generate;
+mod join;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod node;
+mod schema;
 mod settings;
 mod topology;
+mod transform;
+mod uses;
 mod variables;
 
 pub use builtin::{check_outputs, run};
+pub use schema::json_schema;
 pub use topology::load;

@@ -37,7 +37,12 @@ impl<'de> Visitor<'de> for Shape {
         f.write_str("text, a number, a list or a map")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    /// A whole one keeps its point, which matters in an expression.
+    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
+        Ok(Self::Text(format!("{value:?}")))
+    }
 
     fn visit_unit<E>(self) -> Result<Self, E> {
         Ok(Self::Empty)

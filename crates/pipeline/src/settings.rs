@@ -9,18 +9,24 @@ use crate::document::{Keys, Value};
 const SAMZA_RETRIES: &str = "yarn.container.retry.count";
 const SAMZA_WINDOW: &str = "yarn.container.retry.window.ms";
 
+pub const CONFIG_KEYS: [&str; 9] = [
+    "checkpoint_interval",
+    "checkpoint_timeout",
+    "max_pending",
+    "message_timeout",
+    "retries",
+    "retry_window",
+    "heartbeat_timeout",
+    SAMZA_RETRIES,
+    SAMZA_WINDOW,
+];
+pub const PACKING_KEYS: [&str; 4] = ["strategy", "container", "equal_sizes", "shared_process"];
+pub const RESOURCE_KEYS: [&str; 3] = ["cpu", "memory", "disk"];
+pub const TIME_KEYS: [&str; 6] =
+    ["field", "max_delay", "format", "zone", "idle_after", "max_ahead"];
+
 pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
-    config.allow(&[
-        "checkpoint_interval",
-        "checkpoint_timeout",
-        "max_pending",
-        "message_timeout",
-        "retries",
-        "retry_window",
-        "heartbeat_timeout",
-        SAMZA_RETRIES,
-        SAMZA_WINDOW,
-    ]);
+    config.allow(&CONFIG_KEYS);
     let samza = |key| config.get(key).and_then(Value::integer);
     // To Samza, a negative count is no limit, and a negative window is none.
     settings.retries =
@@ -31,6 +37,7 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     let duration = |key| config.get(key).and_then(Value::duration);
     *settings = Settings {
         guarantee: settings.guarantee,
+        crash_test: false,
         checkpoint_interval: duration("checkpoint_interval")
             .unwrap_or(settings.checkpoint_interval),
         checkpoint_timeout: duration("checkpoint_timeout").unwrap_or(settings.checkpoint_timeout),
@@ -48,8 +55,7 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
 /// Reads `containers`, and `packing`, which is a strategy or a map.
 pub fn packing(top: &Keys<'_>) -> Packing {
     let keys = top.get("packing").filter(|it| it.is_map()).and_then(Value::map);
-    keys.iter()
-        .for_each(|it| it.allow(&["strategy", "container", "equal_sizes", "shared_process"]));
+    keys.iter().for_each(|it| it.allow(&PACKING_KEYS));
     let get = |key| keys.as_ref()?.get(key);
     let flag = |key| get(key).and_then(|it| it.choice(&["false", "true"])) == Some(1);
     let strategy = if keys.is_some() { get("strategy") } else { top.get("packing") };
@@ -65,7 +71,7 @@ pub fn packing(top: &Keys<'_>) -> Packing {
 
 pub fn resources(value: Option<Value<'_>>, defaults: Resources) -> Resources {
     let Some(keys) = value.and_then(Value::map) else { return defaults };
-    keys.allow(&["cpu", "memory", "disk"]);
+    keys.allow(&RESOURCE_KEYS);
     Resources {
         millicores: keys.get("cpu").and_then(Value::millicores).unwrap_or(defaults.millicores),
         memory: keys.get("memory").and_then(Value::size).unwrap_or(defaults.memory),
@@ -73,11 +79,11 @@ pub fn resources(value: Option<Value<'_>>, defaults: Resources) -> Resources {
     }
 }
 
-/// Reads the keys that any source has, or else any other component.
+/// Reads the keys that any component has, and those of any source.
 pub fn common(keys: &Keys<'_>, component: &mut Component) {
+    component.sets_aside =
+        keys.get("on_error").and_then(|it| it.choice(&["stop", "set_aside"])) == Some(1);
     if !component.kind.is_spout() {
-        component.sets_aside =
-            keys.get("on_error").and_then(|it| it.choice(&["stop", "set_aside"])) == Some(1);
         return;
     }
     // A time with a mistake still counts as one, so that no window says that it lacks it.
@@ -100,7 +106,7 @@ fn time(value: Value<'_>) -> Option<EventTime> {
         });
     }
     let keys = value.map()?;
-    keys.allow(&["field", "max_delay", "format", "zone", "idle_after", "max_ahead"]);
+    keys.allow(&TIME_KEYS);
     let (duration, units) = (
         |key| keys.get(key).and_then(Value::duration),
         [TimeUnit::Seconds, TimeUnit::Millis, TimeUnit::Micros],

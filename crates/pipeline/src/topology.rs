@@ -9,10 +9,11 @@ use ardea_plan::{
     Place, Problem, Problems, Stream, suggest,
 };
 
-use crate::components::{Draft, USES, Use};
 use crate::document::{Document, Keys, Value};
+use crate::draft::{Draft, Feed, Needs, Schema};
 use crate::node::Node;
 use crate::settings::{common, configure, packing, resources};
+use crate::uses::{USES, Use};
 use crate::variables::{self, Variables};
 
 /// The most bytes that a topology's file may have.
@@ -28,13 +29,13 @@ pub fn load(
     let document =
         Document { file: path.display().to_string(), variables, problems: Default::default() };
     let (yaml, root) = parse(path, &document)?;
-    // A source with no fixed schema learns in a first reading which fields its readers need.
-    let mut wanted = BTreeMap::new();
-    let mut plan = read(path, &document, &root, &mut wanted);
-    if wanted.values().any(|it| !it.is_empty()) {
-        document.problems.take();
-        plan = read(path, &document, &root, &mut wanted);
+    // Components learn from each reading what their readers need, until that stays the same.
+    let (mut needs, mut before) = (BTreeMap::new(), None);
+    while before.replace(needs.clone()).is_none_or(|it| it != needs) {
+        read(path, &document, &root, &mut needs, false);
     }
+    document.problems.take();
+    let plan = read(path, &document, &root, &mut needs, true);
     let (mut problems, names) = (document.problems.take(), variables::names(&yaml));
     problems.extend(given.keys().filter(|name| !names.contains(name.as_str())).map(|name| {
         let hint = suggest(name, &names);
@@ -69,7 +70,8 @@ fn read(
     path: &Path,
     document: &Document<'_>,
     root: &Node,
-    wanted: &mut BTreeMap<usize, Vec<String>>,
+    needs: &mut BTreeMap<usize, Needs>,
+    is_final: bool,
 ) -> Option<LogicalPlan> {
     let top = document.root(root).map()?;
     top.allow(&["name", "components", "guarantee", "containers", "packing", "config"]);
@@ -91,34 +93,50 @@ fn read(
         return components.refuse_key(format!("the limit is {MAX_COMPONENTS} components"));
     }
     let outlines: Vec<_> = entries.into_iter().map(|entry| outline(entry, &mut plan)).collect();
-    let mut fields = vec![None; outlines.len()];
-    for at in inputs_first(&plan) {
+    let order = inputs_first(&plan);
+    let keeps_order = keep_order(&mut plan, &outlines, &order);
+    let (mut schemas, mut builds) = (vec![None::<Schema>; order.len()], vec![false; order.len()]);
+    for at in order {
         let Some((keys, kind)) = &outlines[at] else { continue };
-        let senders = plan.components[at].inputs.iter().filter_map(|input| plan.find(&input.from));
-        let senders: Vec<_> = senders.map(|from| (&plan.components[from], &fields[from])).collect();
-        let inputs =
-            senders.iter().filter_map(|(from, it)| Some((from.name.clone(), Option::clone(it)?)));
-        let inputs = inputs.collect();
-        let widest = senders.iter().map(|(from, _)| from.parallelism).fold(1, usize::max);
+        let senders = Vec::from_iter(
+            plan.components[at].inputs.iter().filter_map(|input| plan.find(&input.from)),
+        );
+        let feed = |&from: &usize| {
+            let (name, schema) = (plan.components[from].name.clone(), schemas[from].clone()?);
+            Some(Feed {
+                name,
+                schema,
+                is_timed: plan.is_timed(from),
+                is_bounded: !is_final || plan.is_bounded(from),
+            })
+        };
+        let inputs = senders.iter().filter_map(feed).collect();
+        let widest =
+            senders.iter().map(|&from| plan.components[from].parallelism).fold(1, usize::max);
         let component = &mut plan.components[at];
         component.parallelism = widest;
         common(keys, component);
-        let mut own = wanted.get(&at).cloned().unwrap_or_default();
         let mut draft = Draft {
             keys,
             folder: document.variables.folder,
             inputs,
             component,
+            needs: needs.get(&at).cloned().unwrap_or_default(),
+            is_final,
+            keeps_order: keeps_order[at],
             schema: None,
-            wanted: &mut own,
+            builds: false,
+            placed: Vec::new(),
+            named: Default::default(),
         };
         let builtin = (kind.read)(&mut draft);
-        fields[at] = draft.schema;
+        let Draft { schema, builds: is_builder, placed, named, .. } = draft;
         component.builtin = builtin.and_then(|builtin| serde_json::to_value(builtin).ok());
         component
             .streams
             .iter_mut()
-            .for_each(|it| it.fields = fields[at].clone().unwrap_or_default().fields);
+            .for_each(|it| it.fields = schema.clone().unwrap_or_default().fields);
+        (schemas[at], builds[at]) = (schema, is_builder);
         let parallelism = keys.get("parallelism").and_then(|value| match value.number()? {
             0 => value.refuse("`parallelism` is 0; it must be at least 1"),
             instances => Some(instances),
@@ -127,20 +145,65 @@ fn read(
         component.resources = resources(keys.get("resources"), component.resources);
         component.traffic =
             keys.get("traffic").and_then(Value::number).unwrap_or(component.traffic);
-        for source in plan.spouts_above(at).into_iter().filter(|_| !own.is_empty()) {
-            let names = wanted.entry(source).or_default();
-            names.extend(own.iter().cloned());
-            names.sort();
-            names.dedup();
+        for source in plan.spouts_above(at) {
+            named
+                .borrow()
+                .iter()
+                .for_each(|it| add(&mut needs.entry(source).or_default().named, it));
+        }
+        // A component that passes on its input's layout passes on the need too.
+        let mut left = placed;
+        while let Some((from, name)) = left.pop() {
+            let Some(from) = plan.find(&from) else { continue };
+            match builds[from] {
+                true => add(&mut needs.entry(from).or_default().placed, &name),
+                false => left.extend(
+                    plan.components[from].inputs.iter().map(|it| (it.from.clone(), name.clone())),
+                ),
+            }
         }
     }
     Some(plan)
 }
 
+/// Adds a name to a sorted list that lacks it.
+fn add(names: &mut Vec<String>, name: &String) {
+    if let Err(at) = names.binary_search(name) {
+        names.insert(at, name.clone());
+    }
+}
+
+/// Has records keep their order on the way to a sink in which a later one replaces or follows an
+/// earlier, and says which components they pass.
+fn keep_order(
+    plan: &mut LogicalPlan,
+    outlines: &[Option<(Keys<'_>, &Use)>],
+    order: &[usize],
+) -> Vec<bool> {
+    let mut keeps = vec![false; outlines.len()];
+    for &at in order.iter().rev() {
+        let Some((keys, kind)) = &outlines[at] else { continue };
+        let needs_it = match kind.name {
+            "kafka.write" | "redis.write" => true,
+            "postgres.write" => keys.get("key").is_some(),
+            name => keeps[at] && !["aggregate", "join"].contains(&name),
+        };
+        for input in (0..plan.components[at].inputs.len()).filter(|_| needs_it) {
+            plan.components[at].inputs[input].grouping = Grouping::InOrder;
+            plan.find(&plan.components[at].inputs[input].from)
+                .into_iter()
+                .for_each(|from| keeps[from] = true);
+        }
+    }
+    keeps
+}
+
 /// Adds a component to the plan with its kind and its inputs, and returns what is needed for the rest.
 fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'static Use)> {
     let keys = entry.map();
-    let kind = keys.as_ref().and_then(|keys| keys.require("use")?.choice(&USES.map(|it| it.name)));
+    let kind = keys
+        .as_ref()
+        .and_then(|keys| keys.require("use")?.choice(&USES.each_ref().map(|it| it.name)));
     let kind = kind.map(|position| &USES[position]);
     let mut component =
         Component::new(entry.key, kind.map_or(Kind::Source, |it| it.kind), entry.key_place());
@@ -158,9 +221,10 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
         component.inputs.push(Input { from, stream, grouping, variant: 0, place: value.place() });
     }
     plan.components.push(component);
-    let own = if reads { ["from", "on_error"] } else { ["time", "rate"] };
-    let common = ["use", "parallelism", "resources", "traffic"];
-    keys.zip(kind).inspect(|(keys, kind)| keys.allow(&[&own[..], &common, kind.keys].concat()))
+    let names = |kind: &Use| {
+        Vec::from_iter(kind.all_keys().map(|it| it[0].trim_start_matches('!')).chain(["use"]))
+    };
+    keys.zip(kind).inspect(|(keys, kind)| keys.allow(&names(kind)))
 }
 
 /// The positions of the components, each after those that it reads, as far as cycles allow.

@@ -15,7 +15,7 @@ mod validate;
 pub use channels::{Channel, InstanceId, Lane, key_owner, key_range};
 pub use logical::{
     Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition, Position,
-    Settings, Share, Stream,
+    Seat, Settings, Share, Stream,
 };
 pub use overrides::Overrides;
 pub use packers::Strategy;

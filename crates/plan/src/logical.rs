@@ -47,6 +47,8 @@ pub struct Settings {
     pub retry_window: Duration,
     /// A container or a master that is silent for this long is replaced.
     pub heartbeat_timeout: Duration,
+    /// Each source and sink is killed at every step of a commit, one after another.
+    pub crash_test: bool,
 }
 
 impl Default for Settings {
@@ -60,6 +62,7 @@ impl Default for Settings {
             retries: 8,
             retry_window: Duration::from_secs(300),
             heartbeat_timeout: Duration::from_secs(30),
+            crash_test: false,
         }
     }
 }
@@ -121,6 +124,10 @@ pub struct Component {
     pub partition_count: usize,
     /// Whether each of a source's partitions has an end.
     pub bounded: bool,
+    /// Whether a source finds more partitions while it runs.
+    pub grows: bool,
+    /// What a source keeps in another system, for the command that purges the job to remove.
+    pub leftover: Option<serde_json::Value>,
     /// Where a source's event time comes from.
     pub time: Option<EventTime>,
     /// The most records a second that a source reads, in all.
@@ -155,6 +162,8 @@ impl Component {
             builtin: None,
             partition_count: 0,
             bounded: false,
+            grows: false,
+            leftover: None,
             time: None,
             rate: None,
             needs_time: Vec::new(),
@@ -167,7 +176,7 @@ impl Component {
 
     /// Gives a source its partitions.
     pub fn set_partitions(&mut self, partitions: Vec<Partition>) {
-        self.bounded = partitions.iter().all(|it| it.size.is_some());
+        self.bounded = !self.grows && partitions.iter().all(|it| it.size.is_some());
         (self.partition_count, self.partitions) = (partitions.len(), partitions);
     }
 
@@ -244,6 +253,8 @@ pub enum Grouping {
     Shuffle,
     /// Each instance of the sender's container in turn, or of any if it has none.
     LocalOrShuffle,
+    /// One instance for each of the sender's, so that tuples keep their order.
+    InOrder,
     /// The owner of the key that these fields make.
     Fields(Vec<String>),
     /// The less used of the key's two instances.
@@ -275,6 +286,7 @@ impl fmt::Display for Grouping {
             Self::LocalOrShuffle => f.write_str("local or shuffle"),
             Self::Fields(fields) => write!(f, "by {}", fields.join(", ")),
             Self::PartialKey(fields) => write!(f, "partial key {}", fields.join(", ")),
+            Self::InOrder => f.write_str("in order"),
             Self::All => f.write_str("all"),
             Self::Global => f.write_str("global"),
             Self::Direct => f.write_str("direct"),
@@ -284,7 +296,7 @@ impl fmt::Display for Grouping {
 }
 
 /// A part of a source's input that one instance reads in order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
     /// What users call it, and a later run knows it by.
     pub name: String,
@@ -292,6 +304,19 @@ pub struct Partition {
     pub id: serde_json::Value,
     /// How much there is to read, if it has an end. The unit is the source's.
     pub size: Option<u64>,
+    /// Its place, if that doesn't depend on which other partitions there are.
+    pub seat: Option<Seat>,
+    /// Where a new job begins, unless at the start.
+    pub start: Option<serde_json::Value>,
+}
+
+/// What a partition is saved under, and who reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    /// The hash of its name.
+    pub number: usize,
+    /// Its reader is this, modulo the parallelism.
+    pub group: usize,
 }
 
 /// How far a partition has been read. The default is not at all.
@@ -303,12 +328,15 @@ pub struct Position {
     pub ended: bool,
     /// The newest event time in what has been read, in microseconds.
     pub newest: Option<i64>,
+    /// The partition, if it has a seat, since the plan may not list it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub of: Option<Box<Partition>>,
 }
 
 /// A partition that an instance is to read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Share {
-    /// Its position among its source's partitions.
+    /// Its position among its source's partitions, or the number of its seat.
     pub number: usize,
     /// What to read.
     pub partition: Partition,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{LogicalPlan, Place, Problem, suggest};
 
-/// The values of `--name`, `--containers` and `--parallelism`.
+/// The values of `--name`, `--containers`, `--parallelism` and `--crash-test`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overrides {
     /// The topology's name.
@@ -13,6 +13,8 @@ pub struct Overrides {
     pub containers: Option<usize>,
     /// Components, and the number of instances of each.
     pub parallelism: Vec<(String, usize)>,
+    /// Turns on [`Settings::crash_test`](crate::Settings::crash_test).
+    pub crash_test: bool,
 }
 
 impl Overrides {
@@ -20,6 +22,11 @@ impl Overrides {
     pub fn apply(&self, plan: &mut LogicalPlan) -> Vec<Problem> {
         plan.name = self.name.clone().unwrap_or_else(|| plan.name.clone());
         plan.packing.containers = self.containers.or(plan.packing.containers);
+        if self.crash_test {
+            // Its deaths don't use up the retries.
+            (plan.settings.crash_test, plan.settings.retries) =
+                (true, plan.settings.retries.saturating_add(6));
+        }
         let given = [
             ("name", self.name.is_some()),
             ("containers", self.containers.is_some()),

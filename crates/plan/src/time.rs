@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Component, LogicalPlan};
+use crate::{Component, Kind, LogicalPlan};
 
 /// How a source's records get their event time, and how its watermark follows them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub struct EventTime {
 /// Where an [`EventTime`] comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TimeSource {
+    /// Nowhere: its records are a table's, and come before all that have a time.
+    Timeless,
     /// The field with this name.
     Field(String),
     /// The code that emits the record.
@@ -110,7 +112,48 @@ impl LogicalPlan {
         self.origins(component).all(|it| it.bounded)
     }
 
+    /// A source without event time whose tuples decide the times of a component's.
     pub(crate) fn untimed_source(&self, component: usize) -> Option<&Component> {
-        self.origins(component).find(|it| it.time.is_none())
+        let (mut seen, mut left) = (vec![false; self.components.len()], vec![component]);
+        while let Some(at) = left.pop() {
+            let it @ Component { kind, time, inputs, needs_time, .. } = &self.components[at];
+            if kind.is_spout() && time.as_ref().is_none_or(|it| it.source == TimeSource::Timeless) {
+                return Some(it);
+            }
+            let deciding = inputs
+                .iter()
+                .filter(|it| needs_time.is_empty() || needs_time.contains(&it.variant));
+            let senders = deciding.filter_map(|it| self.find(&it.from));
+            left.extend(senders.filter(|&from| !std::mem::replace(&mut seen[from], true)));
+        }
+        None
+    }
+
+    /// Has each endless source of a table that lacks event time hold the watermark only while it is
+    /// behind. A join then waits for the table's rows, and sees them as they are when its turn comes.
+    pub fn bootstrap_tables(&mut self) {
+        for at in (0..self.components.len())
+            .filter(|&at| self.components[at].needs_time == [0])
+            .collect::<Vec<_>>()
+        {
+            let tables = self.components[at]
+                .inputs
+                .iter()
+                .filter(|it| it.variant == 1)
+                .filter_map(|it| self.find(&it.from));
+            for source in
+                Vec::from_iter(tables.flat_map(|it| self.upstream(it).into_iter().chain([it])))
+            {
+                let Component { kind, time, bounded, name, .. } = &mut self.components[source];
+                if *kind == Kind::Source && time.is_none() && !*bounded {
+                    let timeless = EventTime { source: TimeSource::Timeless, ..EventTime::given() };
+                    *time = Some(timeless.max_delay(Duration::ZERO).idle_after(Duration::ZERO));
+                    let caveat = format!(
+                        "sees `{name}` as it is when a record comes, since that has no `time`"
+                    );
+                    self.components[at].caveat = Some(caveat);
+                }
+            }
+        }
     }
 }

@@ -209,6 +209,7 @@ impl Instances {
         let assignment = Assignment {
             folder: self.launcher.store.folder(&plan.label(instance)).into(),
             memory,
+            is_isolated: self.launcher.isolates(&plan),
             board: self.position(instance),
             wires: own.copied().collect(),
             plan,
@@ -247,7 +248,10 @@ impl Instances {
                 report.snapshot = Some((checkpoint, snapshot))
             }
             News::Word(Word::Drained, _) => report.drained = true,
-            News::Word(Word::Blocked(cause), _) => report.blocked = cause,
+            News::Word(Word::Blocked(cause), confirm) => {
+                report.blocked = cause;
+                confirm.into_iter().for_each(|it| it());
+            }
             News::Rewound(answer) => {
                 if let Some((attempt, _)) =
                     self.notes(instance).next.take().filter(|_| !self.is_stopping)

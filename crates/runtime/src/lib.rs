@@ -22,4 +22,4 @@ pub use log::Log;
 pub use program::{Description, Program};
 pub use store::Store;
 pub use supervisor::{Launcher, explain};
-pub use threads::{Stopper, Summary, Threads};
+pub use threads::{Purge, Stopper, Summary, Threads};

@@ -41,6 +41,7 @@ impl Description {
         overrides: &Overrides,
         packer: Option<&dyn Packer>,
     ) -> Result<Self, Problems> {
+        plan.bootstrap_tables();
         Problems::check([problems, overrides.apply(&mut plan), plan.problems()].concat())?;
         Ok(Self { packing: plan.pack(packer.unwrap_or(&plan.packing.strategy), &[])?, plan })
     }

@@ -58,15 +58,20 @@ pub struct Threads {
     master: Master,
     scheduler: InProcess,
     inputs: Receiver<Input>,
+    job: String,
+    purges: Vec<Purge>,
 }
+
+/// Removes what a source keeps outside for the job of this name.
+pub type Purge = Arc<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 impl Threads {
     /// Takes a valid plan. How it would be packed on a cluster makes no difference here.
-    pub fn new(mut plan: LogicalPlan, host: Host) -> Result<Self> {
+    pub fn new(mut plan: LogicalPlan, host: Host, purges: Vec<Purge>) -> Result<Self> {
         plan.packing = Packing::default();
         let packing = plan.pack(&Strategy::default(), &[]).map_err(Problems::from)?;
-        let manifest =
-            Manifest { job: Manifest::job_name(clock()), epoch: 1, ..Manifest::default() };
+        let job = Manifest::job_name(clock());
+        let manifest = Manifest { job: job.clone(), epoch: 1, ..Manifest::default() };
         let master =
             Master::new((plan, packing), (1, Record::default(), manifest), Vec::new(), clock());
         let store = Arc::new(Scratch::new()?);
@@ -75,6 +80,8 @@ impl Threads {
             master,
             scheduler: InProcess { host, store, master: sender, granted: 0, container: None },
             inputs,
+            job,
+            purges,
         })
     }
 
@@ -101,9 +108,10 @@ impl Threads {
             Ok(())
         })?;
         let _ = std::fs::remove_dir_all(store.0.path());
+        let purged = self.purges.iter().try_for_each(|purge| purge(&self.job));
         match &status.outcome {
             Some(Outcome::Failed(cause)) => Err(anyhow!("{cause}")),
-            _ => Ok(Summary::from(&status)),
+            _ => purged.map(|()| Summary::from(&status)),
         }
     }
 }

@@ -1,8 +1,12 @@
 //! Real servers on loopback, for tests and for `cargo xtask with`. Each stops when it is dropped.
 
+mod databases;
 mod hadoop;
+mod kafka;
 mod kerberos;
+mod maven;
 mod process;
+mod server;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -14,8 +18,12 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+pub use databases::{MariaDb, Postgres, Redis};
 pub use hadoop::{Daemon, Hadoop, Options, Tool};
+pub use kafka::Kafka;
 pub use kerberos::Kerberos;
+pub use process::output;
+pub use server::{PASSWORD, Server, Service};
 
 /// Debian's ZooKeeper, with sessions that expire after 4 seconds at most.
 pub struct ZooKeeper {

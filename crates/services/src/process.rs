@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -35,10 +35,15 @@ impl Ports {
 
 /// Runs a command, whose output is of interest only if it fails.
 pub fn run(command: &mut Command) -> Result<()> {
-    let output = command.output().with_context(|| format!("can't start {command:?}"))?;
-    let text = [output.stdout, output.stderr].concat();
-    ensure!(output.status.success(), "{command:?} failed: {}", end(&text));
-    Ok(())
+    output(command).map(drop)
+}
+
+/// Runs a command, and returns what it has printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let Output { status, stdout, stderr } =
+        command.output().with_context(|| format!("can't start {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed: {}", end(&[stdout, stderr].concat()));
+    Ok(String::from_utf8(stdout)?)
 }
 
 /// Waits until `ready`, or fails with the end of the server's log.

@@ -17,6 +17,8 @@ pub enum Item<'a> {
     Negative(i64),
     /// A floating-point number.
     Float(f64),
+    /// A number that is kept exactly, as JSON would write it. It is MessagePack's extension 1.
+    Decimal(&'a str),
     /// Text.
     Text(&'a str),
     /// Bytes that aren't text.
@@ -94,6 +96,8 @@ impl<'a> Decoder<'a> {
             0xc4 => self.binary::<1>()?,
             0xc5 => self.binary::<2>()?,
             0xc6 => self.binary::<4>()?,
+            0xc7 => self.decimal::<1>()?,
+            0xc8 => self.decimal::<2>()?,
             0xca => Item::Float(f32::from_bits(self.number::<4>()? as u32).into()),
             0xcb => Item::Float(f64::from_bits(self.number::<8>()?)),
             0xcc => Item::Unsigned(self.number::<1>()?),
@@ -119,6 +123,9 @@ impl<'a> Decoder<'a> {
         let len = match *self.0 {
             [tag @ 0xa0..0xc0, ..] => 1 + usize::from(tag & 31),
             [0xd9, len, ..] => 2 + usize::from(len),
+            [0..0x80 | 0xc0 | 0xc2 | 0xc3, ..] => 1,
+            [tag @ 0xcc..=0xcf, ..] => 1 + (1 << (tag & 3)),
+            [0xc7, len, 1, ..] => 3 + usize::from(len),
             _ => self.measure()?,
         };
         self.0.split_off(..len).ok_or(Malformed)
@@ -142,6 +149,13 @@ impl<'a> Decoder<'a> {
         let mut wide = [0; 8];
         wide[8 - N..].copy_from_slice(&bytes::take::<N>(&mut self.0).ok_or(Malformed)?);
         Ok(u64::from_be_bytes(wide))
+    }
+
+    #[inline(always)]
+    fn decimal<const N: usize>(&mut self) -> Result<Item<'a>, Malformed> {
+        let len = self.number::<N>()? as usize;
+        let Some([1, digits @ ..]) = self.0.split_off(..len + 1) else { return Err(Malformed) };
+        bytes::text(digits).map(Item::Decimal).ok_or(Malformed)
     }
 
     #[inline(always)]

@@ -21,6 +21,7 @@ impl Encoder<'_> {
     }
 
     /// Appends what `encode` writes to a vector.
+    #[inline]
     pub fn append(bytes: &mut Vec<u8>, encode: impl Fn(&mut Encoder<'_>)) {
         let (start, mut room) = (bytes.len(), 256);
         loop {
@@ -108,6 +109,17 @@ impl Encoder<'_> {
     #[inline]
     pub fn float(&mut self, value: f64) {
         self.tagged(0xcb, value.to_be_bytes());
+    }
+
+    /// A number as JSON writes it, which is kept exactly. One too long for any use becomes text.
+    #[inline]
+    pub fn decimal(&mut self, digits: &str) {
+        match digits.len() {
+            len @ 0..0x100 => self.array_of([0xc7, len as u8, 1]),
+            len @ 0x100..0x1_0000 => self.array_of([0xc8, (len >> 8) as u8, len as u8, 1]),
+            _ => return self.text(digits),
+        }
+        self.raw(digits.as_bytes());
     }
 
     /// Text.

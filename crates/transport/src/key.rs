@@ -9,6 +9,8 @@
 //! | Longer text | Its UTF-8 | 0 |
 //! | A whole number, however it is stored | Its low 64 bits, little-endian | 1 |
 //! | Anything else | Its encoding | 2 |
+//!
+//! A decimal loses the zeros at its end, and counts as the whole number or the float that prints alike.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -44,6 +46,11 @@ pub fn hash_encoded(value: &[u8], hash: u64) -> u64 {
             Encoder::fill(&mut bytes, |encoder| encode_float(number, encoder));
             other(&bytes)
         }
+        Ok(Item::Decimal(digits)) => {
+            let mut bytes = Vec::new();
+            Encoder::append(&mut bytes, |encoder| encode_decimal(digits, encoder));
+            if matches!(bytes[0], 0xc7 | 0xc8) { other(&bytes) } else { hash_encoded(&bytes, hash) }
+        }
         _ => other(value),
     }
 }
@@ -63,6 +70,23 @@ fn encode_float(number: f64, encoder: &mut Encoder<'_>) {
         _ if is_whole(number) => encoder.signed(number as i64),
         _ if number.is_nan() => encoder.float(f64::NAN),
         _ => encoder.float(number),
+    }
+}
+
+/// Gives equal decimals equal bytes, which are those of a whole number or a float where one is equal.
+fn encode_decimal(digits: &str, encoder: &mut Encoder<'_>) {
+    let is_plain = !digits.contains(['e', 'E']);
+    let trimmed = match is_plain && digits.contains('.') {
+        true => digits.trim_end_matches('0').trim_end_matches('.'),
+        false => digits,
+    };
+    match (trimmed.parse(), trimmed.parse(), trimmed.parse::<f64>()) {
+        (Ok(number), ..) => encoder.signed(number),
+        (_, Ok(number), _) => encoder.unsigned(number),
+        (.., Ok(number)) if !is_plain || number.to_string() == trimmed => {
+            encode_float(number, encoder)
+        }
+        _ => encoder.decimal(trimmed),
     }
 }
 
@@ -89,7 +113,7 @@ pub fn extract<'a>(
     }
     if let &[position] = positions {
         let value = field(values, position)?;
-        if !matches!(value, [0xca | 0xcb, ..]) {
+        if !matches!(value, [0xc7 | 0xc8 | 0xca | 0xcb, ..]) {
             return Ok(value);
         }
     }
@@ -106,6 +130,7 @@ fn gather<'a>(
         let value = field(values, position)?;
         match Decoder::new(value).item()? {
             Item::Float(number) => Encoder::append(scratch, |it| encode_float(number, it)),
+            Item::Decimal(digits) => Encoder::append(scratch, |it| encode_decimal(digits, it)),
             _ => scratch.extend_from_slice(value),
         }
     }

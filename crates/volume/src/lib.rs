@@ -22,7 +22,7 @@ pub enum Kind {
 }
 
 /// The facts about a file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Info {
     /// What it is.
     pub kind: Kind,
@@ -60,6 +60,11 @@ pub trait Volume: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<bool>;
     /// Deletes a file, or a folder with all that is in it, if there is one.
     fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Whether [`write_at`](Self::write_at) takes an offset above 0, and [`rename`](Self::rename) works.
+    fn can_append(&self) -> bool {
+        true
+    }
 
     /// All of a file.
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {

@@ -37,7 +37,7 @@ struct Typed<K, L, R, U> {
 }
 
 impl<K: StreamKey, L: Data, R: Data, U> Pairs for Typed<K, L, R, U> {
-    fn row<'a>(&self, values: &'a [u8]) -> Result<&'a [u8]> {
+    fn row<'a>(&self, _: usize, values: &'a [u8]) -> Result<&'a [u8]> {
         value_after::<K>(values)
     }
 

@@ -72,6 +72,11 @@ impl Home {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    pub fn append(&self, name: &str, text: &str) {
+        let mut file = fs::File::options().create(true).append(true).open(self.path(name)).unwrap();
+        std::io::Write::write_all(&mut file, text.as_bytes()).unwrap();
+    }
+
     /// The command with these words as arguments, where `@name` stands for an [`example`].
     pub fn command(&self, words: &str) -> Command {
         let mut program = self.wrapper.split_whitespace().chain([ARDEA]);

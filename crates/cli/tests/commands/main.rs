@@ -2,12 +2,15 @@
 
 mod chaos;
 mod clicks;
+mod connectors;
 mod faults;
+mod files;
 mod harness;
 mod job;
 mod lifecycle;
 mod recovery;
 mod resuming;
+mod steps;
 mod stores;
 mod time;
 mod wordcount;

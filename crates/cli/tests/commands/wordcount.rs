@@ -84,7 +84,7 @@ fn text_in_another_encoding_fails_with_its_line_and_prints_no_count() {
     home.write("old.txt", b"fine\ncaf\xe9\n");
     let ended = home
         .ardea("run @wordcount.yaml --set INPUT=old.txt")
-        .expect(1, &["old.txt:2", "UTF-8", "iconv"]);
+        .expect(1, &["old.txt:2", "UTF-8", "`encoding`"]);
     assert_eq!(ended.stdout, "");
     home.write("wide.txt", b"a\0 \0b\0");
     home.ardea("run @wordcount.yaml --set INPUT=wide.txt").expect(1, &["wide.txt:1", "UTF-16"]);

@@ -1,10 +1,14 @@
 //! Where topologies are registered: a map whose values change only by compare-and-set.
 
 mod folder;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod zookeeper;
 
 use anyhow::Result;
 pub use folder::Folder;
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
 pub use zookeeper::ZooKeeper;
 
 /// Tells apart the values that one key has had, also from before it was deleted.

@@ -1,6 +1,7 @@
 //! The state manager in ZooKeeper: a node for each key. No node is ephemeral, so a session that
 //! expires loses nothing, and the next call opens another.
 
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -72,13 +73,17 @@ impl StateManager for ZooKeeper {
             absent_as_default(client.get_data(path).await.map(Some))
         })?;
         let Some((packed, stat)) = found else { return Ok(None) };
-        let value = miniz_oxide::inflate::decompress_to_vec_zlib(&packed)
+        let mut value = Vec::new();
+        flate2::read::ZlibDecoder::new(&packed[..])
+            .read_to_end(&mut value)
             .map_err(|it| anyhow!("ZooKeeper's node for `{key}` isn't Ardea's: {it}"))?;
         Ok(Some((stat.mzxid as Version, value)))
     }
 
     fn put(&mut self, key: &str, expected: Option<Version>, value: &[u8]) -> Result<bool> {
-        let packed = miniz_oxide::deflate::compress_to_vec_zlib(value, 1);
+        let mut packed = Vec::new();
+        flate2::read::ZlibEncoder::new(value, flate2::Compression::fast())
+            .read_to_end(&mut packed)?;
         ensure!(
             packed.len() <= MAX_NODE,
             "the record of `{key}` is over ZooKeeper's limit of 1 MB; use the store's state manager"

@@ -31,9 +31,8 @@ fn chain(
             ..Component::new(&format!("c{at}"), kind, Place::default())
         }
     };
-    let partitions = (0..partitions)
-        .map(|id| Partition { name: String::new(), id: id.into(), size: None })
-        .collect();
+    let partitions =
+        (0..partitions).map(|id| Partition { id: id.into(), ..Partition::default() }).collect();
     plan.components.push(Component { partitions, ..component(0, Kind::Source, sources) });
     for (at, (parallelism, grouping)) in bolts.iter().cloned().enumerate() {
         let input = Input {
@@ -83,7 +82,7 @@ proptest! {
 
     #[test]
     fn partitions_have_one_owner_and_the_loads_are_near(sizes in vec(0..1000u64, 0..50), instances in 1..9usize) {
-        let partitions = sizes.iter().map(|&size| Partition { name: String::new(), id: size.into(), size: Some(size) });
+        let partitions = sizes.iter().map(|&size| Partition { id: size.into(), size: Some(size), ..Partition::default() });
         let shares = assign(partitions.collect(), instances);
         let mut numbers = Vec::from_iter(shares.iter().flatten().map(|share| share.number));
         numbers.sort_unstable();

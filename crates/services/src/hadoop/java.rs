@@ -1,38 +1,19 @@
 //! Hadoop's jars, and the command that runs a class from them.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use super::Hadoop;
-use crate::process::run;
 
 const VERSION: &str = "3.5.0";
 /// The distributed shell is older than the rest, since Maven could not resolve that of 3.5.0.
 pub const SHELL_JAR: &str = "hadoop-yarn-applications-distributedshell-3.4.2.jar";
 
-/// Has Maven fetch the jars, unless they are in the cache, and gives their folder.
 pub fn jars() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("set HOME or XDG_CACHE_HOME")?.join("ardea");
-    let jars = cache.join(format!("hadoop-{VERSION}"));
-    if !jars.exists() {
-        fs::create_dir_all(&cache)?;
-        let project = TempDir::new_in(cache)?;
-        fs::write(project.path().join("pom.xml"), include_str!("pom.xml"))?;
-        let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies";
-        let mut maven = Command::new("mvn");
-        maven.args(["-B", "-q", goal, "-DoutputDirectory=jars", &format!("-Dhadoop={VERSION}")]);
-        run(maven.current_dir(&project))?;
-        // The folder appears whole or not at all, and another test may have got there first.
-        fs::rename(project.path().join("jars"), &jars)
-            .or_else(|error| if jars.exists() { Ok(()) } else { Err(error) })?;
-    }
-    Ok(jars)
+    crate::maven::jars("hadoop", VERSION, include_str!("pom.xml"))
 }
 
 /// The installation of the `java` on the path, which containers are told of.

@@ -57,6 +57,7 @@ fn decode(decoder: &mut Decoder<'_>) -> Value {
         Item::Unsigned(it) => it.into(),
         Item::Negative(it) => it.into(),
         Item::Float(it) => it.into(),
+        Item::Decimal(it) => Value::Ext(1, it.into()),
         Item::Text(it) => it.into(),
         Item::Binary(it) => it.into(),
         Item::List(len) => Value::Array((0..len).map(|_| decode(decoder)).collect()),

@@ -41,6 +41,7 @@ public final class WordCount {
     words.accept(line.substring(start));
   }
 
+  /** The corpus repeats without end. */
   public String line(long index) {
     return corpus[(int) (index % corpus.length)];
   }

@@ -28,6 +28,7 @@ public final class FlinkPeer {
   public static void main(String[] args) throws Exception {
     switch (args.length == 0 ? "" : args[0]) {
       case "nexmark" -> Nexmark.run(Arguments.parse(args, USAGE, "nexmark"));
+      case "kafka" -> KafkaJob.run(Arguments.parse(args, Clicks.USAGE, "kafka"));
       case "recovery" -> Recovery.run(Arguments.parse(args, 1, USAGE, "recovery"));
       default -> countWords(Arguments.parse(args, USAGE, "wordcount"));
     }

@@ -1,0 +1,217 @@
+//! How a CSV file was saved, as its first rows show: the separator, the header, and what numbers look like.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use csv::{ByteRecord, ReaderBuilder, StringRecord};
+use serde::{Deserialize, Serialize};
+
+use crate::json::{is_number, pack_number, pack_text};
+use crate::row::NIL;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How many rows show the separator and the header.
+const ROWS: usize = 200;
+/// What a spreadsheet takes for the start of a formula.
+const FORMULA: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// What the cells of a column are, where that isn't left to each.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Type {
+    /// Text, even if it has only digits.
+    Text,
+    /// Numbers, even with zeros before them.
+    Number,
+}
+
+/// How to read one file.
+#[derive(Clone)]
+pub struct Dialect {
+    /// The name of each column.
+    pub header: StringRecord,
+    /// Those names as the file has them.
+    pub(crate) heading: ByteRecord,
+    pub(crate) separator: u8,
+    /// The offset of the end of the header.
+    pub(crate) body: u64,
+    /// Whether its sample had anything below the header.
+    pub(crate) has_rows: bool,
+    is_padded: bool,
+    has_decimal_comma: bool,
+    types: Vec<Option<Type>>,
+}
+
+pub fn reader<R: std::io::Read>(separator: u8, text: R) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+}
+
+pub fn is_blank(cell: &[u8]) -> bool {
+    cell.trim_ascii().is_empty()
+}
+
+/// The rows that aren't blank, each with the offset of its end.
+fn rows(separator: u8, text: &[u8]) -> impl Iterator<Item = (ByteRecord, u64)> {
+    let mut reader = reader(separator, text);
+    let all = std::iter::from_fn(move || {
+        let mut row = ByteRecord::new();
+        reader.read_byte_record(&mut row).ok()?.then(|| (row, reader.position().byte()))
+    });
+    all.filter(|it| !it.0.iter().all(is_blank))
+}
+
+/// The commonest number of cells in a row, and how many rows have it.
+fn width(separator: u8, text: &[u8]) -> (usize, usize) {
+    let mut counts = BTreeMap::new();
+    rows(separator, text).take(ROWS).for_each(|it| *counts.entry(it.0.len()).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|it| (it.0 > 1 && it.1 > 1, it.1)).unwrap_or((1, 0))
+}
+
+/// A number without the marks that group its digits in threes, and with a point before its fraction.
+fn ungroup(cell: &str, point: char, group: char) -> Option<String> {
+    let (whole, fraction) = cell.split_once(point).map_or((cell, None), |it| (it.0, Some(it.1)));
+    let groups = || whole.split([group, '\u{a0}', '\u{202f}']);
+    let first = groups().next()?.trim_start_matches('-').len();
+    let is_grouped =
+        groups().count() == 1 || first <= 3 && groups().skip(1).all(|it| it.len() == 3);
+    let digits = String::from_iter(groups().chain(fraction.into_iter().flat_map(|it| [".", it])));
+    (is_grouped && is_number(&digits)).then_some(digits)
+}
+
+impl Dialect {
+    /// Works it out from the start of a file, unless that is blank.
+    pub fn of(head: &[u8], separator: Option<u8>) -> Result<Option<Self>> {
+        // Excel reads a first line like `sep=;`, and some programs write one for it.
+        let (stated, skipped) = match head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head) {
+            [b's', b'e', b'p', b'=', stated, b'\r' | b'\n', ..] => (Some(*stated), 1),
+            _ => (None, 0),
+        };
+        let fit = |&it: &u8| {
+            let (cells, count) = width(it, head);
+            let has_header = rows(it, head).next().is_some_and(|it| it.0.len() == cells);
+            (cells > 1, count, has_header, cells)
+        };
+        let likeliest = || SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
+        let separator = separator.or(stated).unwrap_or_else(likeliest);
+        let (cells, all) = (width(separator, head).0, || rows(separator, head).skip(skipped));
+        // A title above the header fills few of its row's cells.
+        let named = |row: &ByteRecord| row.iter().filter(|it| !is_blank(it)).count();
+        let fullest = all().take(ROWS).map(|it| named(&it.0).min(cells)).max().unwrap_or_default();
+        let is_header = |row: &ByteRecord| {
+            named(row) * 2 > fullest
+                || row.len() > 1 && is_blank(&row[0]) && named(row) + 1 == fullest
+        };
+        let Some((heading, body)) = all().find(|it| is_header(&it.0)) else { return Ok(None) };
+        let Ok(names) = StringRecord::from_byte_record(heading.clone()) else {
+            bail!("its header {}", crate::block::NOT_TEXT)
+        };
+        ensure!(
+            !names.iter().all(|it| is_number(it.trim())),
+            "its first row has only numbers; add a header that names the columns"
+        );
+        let sample = all()
+            .filter(|it| it.1 > body)
+            .filter_map(|it| StringRecord::from_byte_record(it.0).ok());
+        let sample = Vec::from_iter(sample);
+        let column = |at| sample.iter().filter_map(move |it| it.get(at)).map(str::trim);
+        let is_used =
+            |&at: &usize| !names[at].trim().is_empty() || column(at).any(|it| !it.is_empty());
+        let len = (0..names.len()).rfind(is_used).map_or(0, |it| it + 1);
+        let name = |at: usize| match names[at].trim().trim_matches('"') {
+            "" => format!("column_{}", at + 1),
+            name => name.to_owned(),
+        };
+        let header = StringRecord::from_iter((0..len).map(name));
+        if let Some(at) = (0..len).find(|&at| header.iter().take(at).any(|it| *it == header[at])) {
+            bail!(
+                "its header has `{}` twice; rename one, or add a header if it has none",
+                &header[at]
+            );
+        }
+        let has_zeros = |cell: &str| {
+            matches!(cell.as_bytes(), [b'0', _, ..]) && cell.bytes().all(|it| it.is_ascii_digit())
+        };
+        let is_comma = |cell: &str| {
+            let is_clear = separator == b';' || ungroup(cell, '.', ',').is_none();
+            cell.contains(',') && ungroup(cell, ',', '.').is_some() && is_clear
+        };
+        Ok(Some(Self {
+            types: (0..len).map(|at| column(at).any(has_zeros).then_some(Type::Text)).collect(),
+            has_decimal_comma: separator != b',' && (0..len).flat_map(column).any(is_comma),
+            is_padded: names.iter().any(|it| it.trim() != it),
+            has_rows: !sample.is_empty(),
+            header,
+            heading,
+            separator,
+            body,
+        }))
+    }
+
+    /// Spells the names as these do, where they differ only in letter case, and gives columns types.
+    pub fn conform(&mut self, spellings: &[String], types: &BTreeMap<String, Type>) {
+        let spell = |name: &str| {
+            let is_free = |it: &&String| self.header.iter().all(|other| other != *it);
+            let mut others =
+                spellings.iter().filter(|_| !spellings.iter().any(|it| it == name)).filter(is_free);
+            others
+                .find(|it| it.to_lowercase() == name.to_lowercase())
+                .map_or(name, |it| it)
+                .to_owned()
+        };
+        self.header = self.header.iter().map(spell).collect();
+        for (name, known) in self.header.iter().zip(&mut self.types) {
+            *known = types.get(name).copied().or(*known);
+        }
+    }
+
+    fn number<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
+        match cell.as_bytes() {
+            [b'-' | b'0'..=b'9', ..]
+                if self.has_decimal_comma
+                    && let Some(digits) = ungroup(cell, ',', '.') =>
+            {
+                Some(digits.into())
+            }
+            // An exponent needs a point or a sign, or it may be part of a code.
+            _ if is_number(cell) => (!cell.contains(['e', 'E'])
+                || cell[1..].contains(['.', '+', '-']))
+            .then_some(cell.into()),
+            [b'-' | b'0'..=b'9', ..] if cell.contains('.') => {
+                ungroup(cell, '.', ',').map(Cow::Owned)
+            }
+            _ => None,
+        }
+    }
+
+    /// Appends a cell of a column in the tuple encoding.
+    pub(crate) fn pack(&self, column: usize, cell: &str, bytes: &mut Vec<u8>) -> Result<()> {
+        let (trimmed, known) = (cell.trim_ascii(), self.types[column]);
+        let unpadded = || match trimmed.trim_start_matches(['+', '0']) {
+            rest if rest.starts_with(|it: char| it.is_ascii_digit()) => rest.to_owned(),
+            rest => format!("0{rest}"),
+        };
+        let cell = if self.is_padded { trimmed } else { cell };
+        match known {
+            _ if cell.is_empty() => bytes.extend(NIL),
+            None | Some(Type::Number) if let Some(digits) = self.number(trimmed) => {
+                pack_number(&digits, bytes)
+            }
+            Some(Type::Number) => match self.number(&unpadded()) {
+                Some(digits) => pack_number(&digits, bytes),
+                None => bail!("`{}` isn't a number", &self.header[column]),
+            },
+            None if trimmed.eq_ignore_ascii_case("false") => bytes.push(0xc2),
+            None if trimmed.eq_ignore_ascii_case("true") => bytes.push(0xc3),
+            _ => pack_text(
+                cell.strip_prefix('\'').filter(|it| is_formula(it)).unwrap_or(cell),
+                bytes,
+            ),
+        }
+        Ok(())
+    }
+}
+
+/// Whether text needs an apostrophe before it, for a spreadsheet to show it as it is.
+pub fn is_formula(text: &str) -> bool {
+    text.trim_start_matches('\'').starts_with(FORMULA)
+}

@@ -1,0 +1,97 @@
+//! Builds a tuple from named values that come in any order.
+
+use std::ops::Range;
+
+use ardea::encoding::Encoded;
+use ardea::hosting::REST;
+use serde::{Deserialize, Serialize};
+
+/// The encoding of null.
+pub const NIL: &[u8] = &[0xc0];
+
+/// A tuple while it is built. A field that is given no value is null.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Row {
+    fields: Vec<String>,
+    /// Values of other names go in a map at the end, and else are dropped.
+    is_open: bool,
+    #[serde(skip)]
+    buffers: Box<Buffers>,
+}
+
+#[derive(Clone, Default)]
+struct Buffers {
+    tuple: Encoded,
+    named: Vec<u8>,
+    /// Where each field is in that.
+    ranges: Vec<Range<usize>>,
+    /// The field after the last that was given, which is likely to come next.
+    next: usize,
+    rest: Vec<u8>,
+    others: u32,
+}
+
+impl Row {
+    /// For a stream with these fields, of which the last may be [`REST`].
+    pub fn new(fields: &[impl AsRef<str>]) -> Self {
+        let mut fields = Vec::from_iter(fields.iter().map(|it| it.as_ref().to_owned()));
+        let is_open = fields.pop_if(|it| it == REST).is_some();
+        Self { fields, is_open, ..Self::default() }
+    }
+
+    /// The fields that have places of their own.
+    pub fn fields(&self) -> &[String] {
+        &self.fields
+    }
+
+    /// Whether it has room for a value of this name.
+    pub fn takes(&self, name: &str) -> bool {
+        self.is_open || self.fields.iter().any(|it| it == name)
+    }
+
+    /// Begins the next tuple.
+    #[inline]
+    pub fn clear(&mut self) {
+        let Buffers { named, ranges, next, rest, others, .. } = &mut *self.buffers;
+        named.clear();
+        named.extend(NIL);
+        ranges.clear();
+        ranges.resize(self.fields.len(), 0..1);
+        rest.clear();
+        (*next, *others) = (0, 0);
+    }
+
+    /// Gives a field the one value that `write` appends.
+    #[inline]
+    pub fn put<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let Buffers { named, ranges, next, rest, others, .. } = &mut *self.buffers;
+        let expected = self.fields.get(*next).is_some_and(|it| it == name).then_some(*next);
+        let Some(at) = expected.or_else(|| self.fields.iter().position(|it| it == name)) else {
+            crate::json::pack_text(name, rest);
+            *others += 1;
+            return write(rest);
+        };
+        let (start, written) = (named.len(), write(named));
+        (ranges[at], *next) = (start..named.len(), at + 1);
+        written
+    }
+
+    /// Gives a field an encoded value.
+    #[inline]
+    pub fn set(&mut self, name: &str, value: &[u8]) {
+        self.put(name, |bytes| bytes.extend_from_slice(value));
+    }
+
+    /// The tuple.
+    #[inline]
+    pub fn finish(&mut self) -> &Encoded {
+        let Buffers { tuple, named, ranges, rest, others, .. } = &mut *self.buffers;
+        tuple.values.clear();
+        ranges.iter().for_each(|it| tuple.values.extend_from_slice(&named[it.clone()]));
+        if self.is_open {
+            let _ = rmp::encode::write_map_len(&mut tuple.values, *others);
+            tuple.values.extend_from_slice(rest);
+        }
+        tuple
+    }
+}
