@@ -43,7 +43,10 @@ impl Suite {
                 "weed version",
                 "SeaweedFS (conda-forge has `seaweedfs`), with `weed` on the path",
             )),
-            Self::Kafka => Some(("mvn --version", "Maven 3.10 and Java 25")),
+            Self::Kafka => Some((
+                "which mvn pg_createcluster mariadb redis-server",
+                "Maven 3.10, Java 25 and the databases",
+            )),
             Self::Databases => Some((
                 "dpkg --status postgresql mariadb-server redis-server",
                 "Debian's postgresql, mariadb-server and redis-server",

@@ -10,7 +10,7 @@ use anyhow::Result;
 use ardea_instance::encoding::Emit;
 use ardea_instance::hosting::{self, BuildChooser, Wiring};
 use ardea_instance::{Bolt, Fatal, Sink, Source, Steps};
-use ardea_plan::{Component, Kind, LogicalPlan, Place, Problem};
+use ardea_plan::{Component, DEFAULT_STREAM, Kind, LogicalPlan, Place, Problem, Stream};
 use ardea_runtime::{Host, Purge};
 
 use crate::handle::{Handle, Wires};
@@ -76,9 +76,16 @@ impl Graph {
     ) -> Handle<T> {
         let (listed, purged, component) = (source.clone(), source.clone(), name.to_owned());
         self.parts().purges.push(Arc::new(move |job| purged.purge(job, &component)));
+        let is_bare = steps.is_none();
         let run =
             move |wiring| hosting::run_source(&source, steps.as_deref().map(|it| it as _), wiring);
         let handle = self.add(name, Kind::Source, Vec::new(), run);
+        if is_bare && T::streams().is_empty() {
+            // Its records name their own fields.
+            self.component(handle.component)
+                .streams
+                .push(Stream::new(DEFAULT_STREAM, &[hosting::REST]));
+        }
         self.parts()
             .sources
             .push((handle.component, Box::new(move |it| hosting::list_partitions(&listed, it))));

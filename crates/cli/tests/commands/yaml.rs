@@ -104,12 +104,15 @@ fn the_examples_in_the_docs_run() {
         include_str!("../../../../docs/yaml.md"),
         include_str!("../../../../docs/clusters.md"),
         include_str!("../../../../docs/time.md"),
+        include_str!("../../../../docs/files.md"),
     ]
     .concat();
     let blocks = |fence| docs.split(fence).skip(1).map(|block| block.split_once("```").unwrap().0);
     let home = Home::new();
     home.write("sample.txt", "a,b\n");
-    home.write("clicks.jsonl", std::fs::read(example("clicks.jsonl")).unwrap());
+    for name in ["clicks.jsonl", "orders.csv"] {
+        home.write(name, std::fs::read(example(name)).unwrap());
+    }
     for yaml in blocks("```yaml\n") {
         home.write("example.yaml", yaml);
         assert_ne!(home.ardea("run example.yaml").expect(0, &[]).stdout, "");

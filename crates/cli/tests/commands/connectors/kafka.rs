@@ -306,3 +306,37 @@ fn the_cases_hold_on_kafka() {
     tls_and_passwords_work_and_mistakes_are_refused(server);
     the_coordinator_topic_registers_a_job(server);
 }
+
+#[test]
+fn the_examples_in_the_docs_run_on_kafka() {
+    use ardea_services::{MariaDb, Postgres, Redis};
+    let (kafka, postgres, mysql, redis) = (
+        Kafka::start().unwrap(),
+        Postgres::start().unwrap(),
+        MariaDb::start().unwrap(),
+        Redis::start().unwrap(),
+    );
+    let (mut home, table) = (Home::new(), "CREATE TABLE users (id int PRIMARY KEY, name text)");
+    home.wrapper = format!(
+        "env KAFKA_BROKERS={} POSTGRES_URL={} MYSQL_URL={} REDIS_URL={}",
+        kafka.address, postgres.url, mysql.url, redis.url
+    );
+    ["clicks", "paid"].iter().for_each(|it| kafka.create(it, 1).unwrap());
+    send(
+        &kafka,
+        "clicks",
+        [0, 1].map(|it| (0, json!({"page": "/", "amount": it, "n": it}).to_string())),
+    );
+    postgres
+        .sql(table)
+        .and_then(|_| mysql.sql(&format!("{table}; INSERT INTO users VALUES (1, 'Ann')")))
+        .unwrap();
+    for block in include_str!("../../../../../docs/connectors.md").split("```yaml\n").skip(1) {
+        home.write("job.yaml", block.split_once("```").unwrap().0);
+        home.ardea("submit job.yaml").expect(0, &[]);
+        home.until(|it| it["components"]["out"]["in"] == 1);
+        home.ardea("kill job --purge").expect(0, &[]);
+    }
+    assert_eq!(Vec::from_iter(read(&kafka, "paid", 1).iter().map(n)), [1]);
+    assert_eq!(redis.ask("HGET user:1 name").unwrap(), "Ann\n");
+}

@@ -224,3 +224,28 @@ fn the_etl_example_loads_on_postgres() {
         "01.03.2026|DE|2|69.87\n01.03.2026|US|1|5.00\n02.03.2026|DE|1|0.30\n02.03.2026|unknown|1|12.00\n"
     );
 }
+
+#[test]
+fn a_rust_topology_has_the_same_connectors_on_postgres() {
+    let server = Postgres::start().unwrap();
+    sql(&server, "CREATE TABLE orders (id int PRIMARY KEY, cents int); CREATE TABLE large_orders (LIKE orders INCLUDING ALL);
+                  INSERT INTO orders VALUES (1, 9999), (2, 10000), (3, NULL)");
+    Home::new()
+        .ardea(&format!("run @orders -- {}", server.url))
+        .expect(0, &["1 record was set aside"]);
+    assert_eq!(sql(&server, "TABLE large_orders"), "2|10000\n");
+
+    let mut topology = ardea::Topology::new("threads");
+    let table = ardea::connectors::postgres::Table::new(&server.url, "orders").unwrap();
+    let rows = topology
+        .checkpoint_interval(std::time::Duration::from_millis(50))
+        .source("in", table.read())
+        .shuffle();
+    let (out, running) = (topology.capture("out", rows), topology.start_crash_test().unwrap());
+    for id in 4..20 {
+        out.wait_for(id - 1);
+        sql(&server, &format!("INSERT INTO orders VALUES ({id}, 0)"));
+    }
+    until(|| out.rows().last().is_some_and(|it| it["id"] == 19));
+    assert_eq!((running.stop().unwrap().restarts, sql(&server, KEPT)), (10, "0\n".to_owned()));
+}
