@@ -4,8 +4,8 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use ardea_cluster::Namespace;
+use anyhow::{Result, anyhow};
+use ardea_cluster::{Client, Namespace};
 use ardea_plan::LogicalPlan;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -28,20 +28,35 @@ fn all(folder: &Path) -> Result<Vec<(std::path::PathBuf, Leftover)>> {
         .collect()
 }
 
-fn remove(path: &Path, Leftover { job, component, place }: Leftover) -> Result<()> {
-    ardea_connectors::purge(place, &job, &component)?;
-    Ok(ardea_volume::of(path)?.remove(path)?)
+fn note(folder: &Path, leftover: &Leftover) -> Result<()> {
+    let path =
+        folder.join(format!("{}-{}.json", ardea_runtime::clock().as_micros(), leftover.component));
+    let volume = ardea_volume::of(folder)?;
+    volume.make_folder(folder, true)?;
+    Ok(volume.create(&path, &mut &serde_json::to_vec(leftover)?[..]).map(drop)?)
 }
 
-/// Removes all of a topology's.
+impl Leftover {
+    fn remove(&self) -> Result<()> {
+        let removed = ardea_connectors::purge(self.place.clone(), &self.job, &self.component);
+        removed.map_err(|error| anyhow!("{error:#}; the next start or purge tries again"))
+    }
+}
+
+/// Purges a topology. What can't be removed just now stays noted.
 pub fn purge(namespace: &Namespace, name: &str) -> Result<()> {
-    all(&namespace.leftovers(name))?.into_iter().try_for_each(|(path, it)| remove(&path, it))
+    let folder = namespace.leftovers(name);
+    let left = Vec::from_iter(
+        all(&folder)?.into_iter().filter_map(|(_, it)| Some((it.remove().err()?, it))),
+    );
+    Client::purge(namespace, name)?;
+    left.iter().try_for_each(|it| note(&folder, &it.1))?;
+    left.into_iter().next().map_or(Ok(()), |it| Err(it.0.context("its state has been deleted")))
 }
 
 /// Notes those of a job that is about to start, and tries to remove those that it has no use for.
 pub fn begin(namespace: &Namespace, plan: &LogicalPlan, job: &str) -> Result<()> {
     let folder = namespace.leftovers(&plan.name);
-    let (volume, old) = (ardea_volume::of(&folder)?, all(&folder)?);
     let own = plan.components.iter().filter_map(|it| {
         Some(Leftover {
             job: job.to_owned(),
@@ -49,22 +64,17 @@ pub fn begin(namespace: &Namespace, plan: &LogicalPlan, job: &str) -> Result<()>
             place: it.leftover.clone()?,
         })
     });
-    let own = Vec::from_iter(own);
-    for leftover in own.iter().filter(|it| old.iter().all(|old| old.1 != **it)) {
-        let path = folder.join(format!(
-            "{}-{}.json",
-            ardea_runtime::clock().as_micros(),
-            leftover.component
-        ));
-        volume.make_folder(&folder, true)?;
-        volume.create(&path, &mut &serde_json::to_vec(leftover)?[..])?;
-    }
+    let (own, old) = (Vec::from_iter(own), all(&folder)?);
+    own.iter()
+        .filter(|it| old.iter().all(|old| old.1 != **it))
+        .try_for_each(|it| note(&folder, it))?;
     for (path, leftover) in old.into_iter().filter(|it| !own.contains(&it.1)) {
         // The same source may only have a new password.
-        if own.iter().any(|it| (&it.job, &it.component) == (&leftover.job, &leftover.component)) {
-            volume.remove(&path)?;
-        } else if let Err(error) = remove(&path, leftover) {
-            crate::say(&format!("{error:#}; the next start or purge tries again"));
+        let is_replaced =
+            own.iter().any(|it| (&it.job, &it.component) == (&leftover.job, &leftover.component));
+        match if is_replaced { Ok(()) } else { leftover.remove() } {
+            Ok(()) => ardea_volume::of(&path)?.remove(&path)?,
+            Err(error) => crate::say(&error.to_string()),
         }
     }
     Ok(())

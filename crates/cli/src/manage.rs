@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ardea_cluster::{Choice, Client, Manner, Namespace, Snapshot};
 use ardea_master::{Command, Outcome, State, Status};
 use ardea_plan::{Place, Problems, suggest};
@@ -121,16 +121,7 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
         Err(error) if !purge || error.is::<Problems>() && !has_files() => Err(error),
         killed => {
             if purge {
-                let namespace = topology.target.namespace()?;
-                let dropped = crate::leftovers::purge(&namespace, &topology.name);
-                if dropped.as_ref().is_err_and(|it| it.is::<ardea_instance::Unavailable>()) {
-                    return dropped.context(
-                        "nothing has been deleted; purge it again when the server is back",
-                    );
-                }
-                Client::purge(&namespace, &topology.name)?;
-                dropped
-                    .context("its state has been deleted, but not all that it kept elsewhere")?;
+                crate::leftovers::purge(&topology.target.namespace()?, &topology.name)?;
                 say("its state, its record and its logs have been deleted");
             }
             let status = Status { state: State::Stopped, ..Status::default() };

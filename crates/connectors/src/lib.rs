@@ -29,6 +29,8 @@ pub use server::Server;
 
 /// The field that says what has happened to a row: `insert`, `update` or `delete`.
 pub const OPERATION: &str = "_op";
+/// Its value for a delete, encoded.
+pub const DELETE: &[u8] = b"\xa6delete";
 
 /// What an instance has opened. A clone has none, and neither has a plan.
 pub struct Live<T>(pub Option<T>);
@@ -59,7 +61,7 @@ impl<T> Live<T> {
 
 /// Whether a record says that its key has been deleted.
 pub fn is_delete(record: ardea_instance::Record<'_>) -> bool {
-    record.field(OPERATION) == Some(b"\xa6delete")
+    record.field(OPERATION) == Some(DELETE)
 }
 
 /// Removes what a source has kept outside for a job, as its [`leftover`](ardea_instance::Source::leftover) says.

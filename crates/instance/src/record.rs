@@ -58,6 +58,11 @@ impl<'a> Record<'a> {
         self.values
     }
 
+    /// One of the same stream, with other values.
+    pub fn with_values(self, values: &'a [u8]) -> Self {
+        Self { values, ..self }
+    }
+
     /// The value of a field, still encoded.
     #[inline]
     pub fn field(&self, name: &str) -> Option<&'a [u8]> {

@@ -71,6 +71,18 @@ impl Timestamp {
         (-377_705_023_201_000_000..253_402_207_200_000_000).contains(&self.0)
     }
 
+    /// Compares two texts, as times if both are. As text, a fraction or an offset would mislead.
+    #[doc(hidden)]
+    #[inline]
+    pub fn compare_texts(one: &str, other: &str) -> std::cmp::Ordering {
+        let time = |text: &str| {
+            let is_like =
+                matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', ..]);
+            is_like.then(|| Self::parse(text, &TimeZone::UTC)).flatten()
+        };
+        time(one).and_then(|one| Some(one.cmp(&time(other)?))).unwrap_or_else(|| one.cmp(other))
+    }
+
     fn parse(text: &str, zone: &TimeZone) -> Option<Self> {
         let read = |text: &str| {
             let pieces = Pieces::parse(text).ok()?;

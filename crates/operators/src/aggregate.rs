@@ -121,7 +121,12 @@ fn compare(one: &[u8], other: &[u8]) -> Ordering {
             _ => (None, 0, 0.0, value),
         }
     }
-    rank(one).partial_cmp(&rank(other)).unwrap_or(Ordering::Equal)
+    let (one, other) = (rank(one), rank(other));
+    let texts = one
+        .0
+        .zip(other.0)
+        .map_or(Ordering::Equal, |it| ardea::Timestamp::compare_texts(it.0, it.1));
+    texts.then(one.partial_cmp(&other).unwrap_or(Ordering::Equal))
 }
 
 fn improve(function: Function, best: &mut Option<ByteBuf>, value: &[u8]) {

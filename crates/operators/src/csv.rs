@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::block::{Block, NOT_TEXT};
 use crate::dialect::{is_blank, reader};
 use crate::listing::unreadable;
-use crate::{Dialect, File, Format, Parse, Section, Type};
+use crate::{Dialect, File, Format, Given, Parse, Section, Type};
 
 /// The format with a header, and a record in each row below it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Csv<P> {
     /// What a row is read as.
     pub parser: P,
-    /// By default, whichever of `,`, `;`, tab and `|` fits the file.
-    pub separator: Option<u8>,
+    /// What isn't left to the file.
+    pub given: Given,
     /// Names that stand for those in a header, in any letter case.
     pub spellings: Vec<String>,
     /// By column.
@@ -31,8 +31,8 @@ pub struct Csv<P> {
 impl<P> Csv<P> {
     /// Reads rows with this parser.
     pub fn new(parser: P) -> Self {
-        let (separator, spellings, types, dialects) = Default::default();
-        Self { parser, separator, spellings, types, dialects }
+        let (given, spellings, types, dialects) = Default::default();
+        Self { parser, given, spellings, types, dialects }
     }
 }
 
@@ -42,7 +42,7 @@ impl<P: Parse> Csv<P> {
         let head = section.head().with_context(|| unreadable(section.path()))?;
         let refuse =
             |cause| Fatal::error(format!("{} as CSV: {cause}", unreadable(section.path())));
-        let Some(mut dialect) = Dialect::of(&head, self.separator).map_err(refuse)? else {
+        let Some(mut dialect) = Dialect::of(&head, &self.given).map_err(refuse)? else {
             return Ok(None);
         };
         dialect.conform(&self.spellings, &self.types);
@@ -72,6 +72,12 @@ fn has_record(row: &ByteRecord, dialect: &Dialect) -> Result<bool> {
         char::from(dialect.separator).escape_default()
     );
     Ok(true)
+}
+
+/// Whether each quote that closes a cell is at that cell's end.
+fn is_quoted_well(row: &[u8], separator: u8) -> bool {
+    let mut outside = row.split(|&it| it == b'"').skip(2).step_by(2);
+    outside.all(|it| it.first().is_none_or(|next| [separator, b'\r', b'\n'].contains(next)))
 }
 
 impl<P: Parse> Format for Csv<P> {
@@ -105,9 +111,22 @@ impl<P: Parse> Format for Csv<P> {
                 break;
             }
             read = end.min(bytes.len());
+            // A stray quote would take in the rows below, so its line alone is set aside.
+            let line = crate::block::lines(&bytes[start..read]).next().unwrap_or_default();
+            if is_open
+                || line.end < bytes[start..read].trim_ascii_end().len()
+                    && !is_quoted_well(&bytes[start..read], dialect.separator)
+            {
+                context.set_aside(
+                    &bytes[start..][line.clone()],
+                    "it opens a quote that is never closed",
+                );
+                context.place(|| block.place(start))?;
+                read = start + line.end;
+                break;
+            }
             let cells = StringRecord::from_byte_record(row);
             let tuple = match &cells {
-                _ if is_open => Err(anyhow!("it opens a quote that is never closed")),
                 Err(_) => Err(anyhow!("it {NOT_TEXT}")),
                 Ok(cells) => has_record(cells.as_byte_record(), &dialect)
                     .and_then(|it| it.then(|| self.parser.cells(&dialect, cells)).transpose()),

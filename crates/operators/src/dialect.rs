@@ -17,7 +17,7 @@ const ROWS: usize = 200;
 const FORMULA: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// What the cells of a column are, where that isn't left to each.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Type {
     /// Text, even if it has only digits.
     Text,
@@ -30,6 +30,8 @@ pub enum Type {
 pub struct Dialect {
     /// The name of each column.
     pub header: StringRecord,
+    /// The type that each has in the sample, if it has one. Digits are text where some start with 0.
+    pub sampled: Vec<Option<Type>>,
     /// Those names as the file has them.
     pub(crate) heading: ByteRecord,
     pub(crate) separator: u8,
@@ -38,7 +40,10 @@ pub struct Dialect {
     /// Whether its sample had anything below the header.
     pub(crate) has_rows: bool,
     is_padded: bool,
-    has_decimal_comma: bool,
+    /// What is before a fraction, unless the file leaves that open.
+    point: Option<char>,
+    /// The columns that have nothing but `true` and `false`.
+    flags: Vec<bool>,
     types: Vec<Option<Type>>,
 }
 
@@ -68,9 +73,9 @@ fn width(separator: u8, text: &[u8]) -> (usize, usize) {
 }
 
 /// A number without the marks that group its digits in threes, and with a point before its fraction.
-fn ungroup(cell: &str, point: char, group: char) -> Option<String> {
+fn ungroup(cell: &str, point: char) -> Option<String> {
     let (whole, fraction) = cell.split_once(point).map_or((cell, None), |it| (it.0, Some(it.1)));
-    let groups = || whole.split([group, '\u{a0}', '\u{202f}']);
+    let groups = || whole.split([if point == '.' { ',' } else { '.' }, '\u{a0}', '\u{202f}']);
     let first = groups().next()?.trim_start_matches('-').len();
     let is_grouped =
         groups().count() == 1 || first <= 3 && groups().skip(1).all(|it| it.len() == 3);
@@ -78,9 +83,31 @@ fn ungroup(cell: &str, point: char, group: char) -> Option<String> {
     (is_grouped && is_number(&digits)).then_some(digits)
 }
 
+/// Whether a cell is a number only if this is the mark before fractions.
+fn shows(cell: &str, point: char) -> bool {
+    cell.contains(point)
+        && ungroup(cell, point).is_some()
+        && ungroup(cell, if point == '.' { ',' } else { '.' }).is_none()
+}
+
+fn is_flag(cell: &str) -> bool {
+    cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false")
+}
+
+/// What a user has said of a file, in place of what its first rows suggest.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Given {
+    /// What is between cells.
+    pub separator: Option<u8>,
+    /// What is before a number's fraction.
+    pub point: Option<char>,
+    /// The columns of a file that has no header.
+    pub header: Vec<String>,
+}
+
 impl Dialect {
     /// Works it out from the start of a file, unless that is blank.
-    pub fn of(head: &[u8], separator: Option<u8>) -> Result<Option<Self>> {
+    pub fn of(head: &[u8], given: &Given) -> Result<Option<Self>> {
         // Excel reads a first line like `sep=;`, and some programs write one for it.
         let (stated, skipped) = match head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head) {
             [b's', b'e', b'p', b'=', stated, b'\r' | b'\n', ..] => (Some(*stated), 1),
@@ -92,7 +119,7 @@ impl Dialect {
             (cells > 1, count, has_header, cells)
         };
         let likeliest = || SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
-        let separator = separator.or(stated).unwrap_or_else(likeliest);
+        let separator = given.separator.or(stated).unwrap_or_else(likeliest);
         let (cells, all) = (width(separator, head).0, || rows(separator, head).skip(skipped));
         // A title above the header fills few of its row's cells.
         let named = |row: &ByteRecord| row.iter().filter(|it| !is_blank(it)).count();
@@ -101,13 +128,22 @@ impl Dialect {
             named(row) * 2 > fullest
                 || row.len() > 1 && is_blank(&row[0]) && named(row) + 1 == fullest
         };
-        let Some((heading, body)) = all().find(|it| is_header(&it.0)) else { return Ok(None) };
+        let is_numeral = |cell: &[u8]| str::from_utf8(cell.trim_ascii()).is_ok_and(is_number);
+        let worded = || all().take(10).find(|it| is_header(&it.0) && !it.0.iter().any(is_numeral));
+        let named = (!given.header.is_empty()).then(|| (ByteRecord::from(&given.header[..]), 0));
+        let Some((heading, body)) =
+            named.or_else(worded).or_else(|| all().find(|it| is_header(&it.0)))
+        else {
+            return Ok(None);
+        };
         let Ok(names) = StringRecord::from_byte_record(heading.clone()) else {
             bail!("its header {}", crate::block::NOT_TEXT)
         };
         ensure!(
-            !names.iter().all(|it| is_number(it.trim())),
-            "its first row has only numbers; add a header that names the columns"
+            body == 0
+                || !is_numeral(&heading[0])
+                    && heading.iter().filter(|it| is_numeral(it)).count() != 1,
+            "its first row seems to be data; if it has no header, name its `columns`"
         );
         let sample = all()
             .filter(|it| it.1 > body)
@@ -131,13 +167,24 @@ impl Dialect {
         let has_zeros = |cell: &str| {
             matches!(cell.as_bytes(), [b'0', _, ..]) && cell.bytes().all(|it| it.is_ascii_digit())
         };
-        let is_comma = |cell: &str| {
-            let is_clear = separator == b';' || ungroup(cell, '.', ',').is_none();
-            cell.contains(',') && ungroup(cell, ',', '.').is_some() && is_clear
+        let point =
+            match ['.', ','].map(|point| (0..len).flat_map(column).any(|it| shows(it, point))) {
+                _ if separator == b',' => Some('.'),
+                [true, true] => None,
+                [false, false] => (separator != b';').then_some('.'),
+                [is_point, _] => Some(if is_point { '.' } else { ',' }),
+            };
+        let sampled = |at| match column(at).filter(|it| !it.is_empty()) {
+            cells if cells.clone().any(has_zeros) => Some(Type::Text),
+            mut cells => {
+                (cells.clone().next().is_some() && cells.all(is_number)).then_some(Type::Number)
+            }
         };
         Ok(Some(Self {
-            types: (0..len).map(|at| column(at).any(has_zeros).then_some(Type::Text)).collect(),
-            has_decimal_comma: separator != b',' && (0..len).flat_map(column).any(is_comma),
+            sampled: (0..len).map(sampled).collect(),
+            types: vec![None; len],
+            point: given.point.or(point),
+            flags: (0..len).map(|at| column(at).all(|it| it.is_empty() || is_flag(it))).collect(),
             is_padded: names.iter().any(|it| it.trim() != it),
             has_rows: !sample.is_empty(),
             header,
@@ -159,28 +206,31 @@ impl Dialect {
                 .to_owned()
         };
         self.header = self.header.iter().map(spell).collect();
-        for (name, known) in self.header.iter().zip(&mut self.types) {
-            *known = types.get(name).copied().or(*known);
-        }
+        self.types = self.header.iter().map(|name| types.get(name).copied()).collect();
     }
 
-    fn number<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
-        match cell.as_bytes() {
-            [b'-' | b'0'..=b'9', ..]
-                if self.has_decimal_comma
-                    && let Some(digits) = ungroup(cell, ',', '.') =>
-            {
-                Some(digits.into())
-            }
+    fn number<'a>(&self, cell: &'a str) -> Result<Option<Cow<'a, str>>> {
+        let has_marks = || cell.bytes().any(|it| matches!(it, b'.' | b',' | 0x80..));
+        Ok(match self.point {
+            _ if !matches!(cell.as_bytes(), [b'-' | b'0'..=b'9', ..]) => None,
             // An exponent needs a point or a sign, or it may be part of a code.
-            _ if is_number(cell) => (!cell.contains(['e', 'E'])
-                || cell[1..].contains(['.', '+', '-']))
+            _ if !has_marks() => (is_number(cell)
+                && (!cell.contains(['e', 'E']) || cell[1..].contains(['+', '-'])))
             .then_some(cell.into()),
-            [b'-' | b'0'..=b'9', ..] if cell.contains('.') => {
-                ungroup(cell, '.', ',').map(Cow::Owned)
-            }
-            _ => None,
-        }
+            Some('.') if is_number(cell) => Some(cell.into()),
+            Some(point) => ungroup(cell, point).map(Cow::Owned),
+            None => match ['.', ','].map(|it| ungroup(cell, it).filter(|_| cell.contains(it))) {
+                [one, other]
+                    if one.is_some() != other.is_some()
+                        && ['.', ','].iter().all(|&it| ungroup(cell, it).is_some()) =>
+                {
+                    bail!(
+                        "`{cell}` may have thousands or a fraction; add `decimal: ','` or `decimal: '.'`"
+                    )
+                }
+                [one, other] => one.or(other).map(Cow::Owned),
+            },
+        })
     }
 
     /// Appends a cell of a column in the tuple encoding.
@@ -193,15 +243,16 @@ impl Dialect {
         let cell = if self.is_padded { trimmed } else { cell };
         match known {
             _ if cell.is_empty() => bytes.extend(NIL),
-            None | Some(Type::Number) if let Some(digits) = self.number(trimmed) => {
+            None | Some(Type::Number) if let Some(digits) = self.number(trimmed)? => {
                 pack_number(&digits, bytes)
             }
-            Some(Type::Number) => match self.number(&unpadded()) {
+            Some(Type::Number) => match self.number(&unpadded())? {
                 Some(digits) => pack_number(&digits, bytes),
                 None => bail!("`{}` isn't a number", &self.header[column]),
             },
-            None if trimmed.eq_ignore_ascii_case("false") => bytes.push(0xc2),
-            None if trimmed.eq_ignore_ascii_case("true") => bytes.push(0xc3),
+            None if self.flags[column] && is_flag(trimmed) => {
+                bytes.push(0xc2 + u8::from(trimmed.len() == 4))
+            }
             _ => pack_text(
                 cell.strip_prefix('\'').filter(|it| is_formula(it)).unwrap_or(cell),
                 bytes,

@@ -134,6 +134,15 @@ impl Tracker {
         let mut near = Files::new();
         for folder in folders.iter().filter(|_| !lost.is_empty()) {
             near.extend(beside(folder, |_| true)?);
+            // logrotate's `olddir`.
+            for inner in ardea_volume::of(folder)?
+                .list(folder)?
+                .iter()
+                .map(|it| folder.join(it))
+                .filter(|it| it.is_dir())
+            {
+                near.extend(beside(&inner, |_| true).unwrap_or_default());
+            }
         }
         for is_renamed in [true, false] {
             let mut left = Vec::new();

@@ -26,7 +26,7 @@ mod words;
 pub use aggregate::{Aggregate, Count, Function};
 pub use block::Section;
 pub use csv::Csv;
-pub use dialect::{Dialect, Type};
+pub use dialect::{Dialect, Given, Type};
 pub use file::{File, Format, Line, Text};
 pub use fold::{Fold, Totals};
 pub use join::{Cross, Interval, Lookup, Pairs};

@@ -46,7 +46,7 @@ pub fn unreadable(path: &Path) -> String {
 
 /// Hadoop's jobs leave files such as `_SUCCESS` among their output.
 fn is_hidden(folder: &Path, name: &str) -> bool {
-    name.starts_with('.') || name.starts_with('_') && scheme(folder).is_some()
+    name.starts_with('.') || name == "_SUCCESS" || name.starts_with('_') && scheme(folder).is_some()
 }
 
 /// Adds what the rest of a pattern matches below a path. A hidden name must be asked for by its

@@ -28,7 +28,7 @@ fn changes<D: Database>(draft: &mut Draft<'_>, mut source: Changes<D>) -> Option
     columns.extend((!columns.is_empty()).then(|| ardea_connectors::OPERATION.to_owned()));
     let source = source.read_as(draft.build(columns, false));
     draft.schema.as_mut()?.is_sure = true;
-    draft.check_time(&[]);
+    draft.check_time();
     draft.list(&source, at).map(|()| source)
 }
 

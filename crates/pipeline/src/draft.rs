@@ -1,12 +1,13 @@
 //! A component while it is read, and what is known of its records.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use ardea_instance::hosting::{REST, list_partitions};
 use ardea_instance::{Source, Unavailable};
-use ardea_operators::Row;
+use ardea_operators::{Row, Type};
 use ardea_plan::{Component, TimeSource, suggest};
 
 use crate::document::{Keys, Value};
@@ -20,11 +21,13 @@ pub struct Schema {
     pub seen: Vec<String>,
     /// It has no others than those.
     pub is_sure: bool,
+    /// The fields that the sample has only text or only numbers in.
+    pub types: BTreeMap<String, Type>,
 }
 
 impl Schema {
     pub fn closed(fields: Vec<String>) -> Self {
-        Self { seen: fields.clone(), fields, is_sure: true }
+        Self { seen: fields.clone(), fields, is_sure: true, types: BTreeMap::new() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -65,6 +68,15 @@ pub struct Needs {
     pub named: Vec<String>,
 }
 
+/// What the sinks that a component's records go to need of them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    Any,
+    InOrder,
+    /// One keeps the last record of each key.
+    Mirrored,
+}
+
 pub struct Draft<'a> {
     pub keys: &'a Keys<'a>,
     /// Where the YAML file is.
@@ -74,8 +86,7 @@ pub struct Draft<'a> {
     pub needs: Needs,
     /// This is the last reading, which alone does what takes long.
     pub is_final: bool,
-    /// A sink after it depends on the order of its records.
-    pub keeps_order: bool,
+    pub route: Route,
     /// What it emits, once that is known.
     pub schema: Option<Schema>,
     /// It lays its tuples out itself, and doesn't pass on its input's layout.
@@ -92,7 +103,12 @@ impl Draft<'_> {
         let lacking = inputs
             .iter()
             .find_map(|it| Some(format!("`{}` {}", it.name, it.schema.lacks(&name, false)?)));
-        lacking.map_or(Some(name), |message| at.refuse(message))
+        let is_word = name.starts_with(char::is_uppercase)
+            && at.key != "by"
+            && at.text().as_ref() == Some(&name);
+        let hint =
+            if is_word { format!(". For text, write `\"'{name}'\"`") } else { String::new() };
+        lacking.map_or(Some(name), |message| at.refuse(message + &hint))
     }
 
     /// Checks that every input has a field.
@@ -136,7 +152,12 @@ impl Draft<'_> {
             [&self.needs.placed[..], &[REST.to_owned()]].concat()
         };
         self.builds = true;
-        Row::new(&self.schema.insert(Schema { fields, seen, is_sure: is_closed }).fields)
+        Row::new(
+            &self
+                .schema
+                .insert(Schema { fields, seen, is_sure: is_closed, types: BTreeMap::new() })
+                .fields,
+        )
     }
 
     /// Notes a setting that a resumed job must still have.
@@ -158,15 +179,16 @@ impl Draft<'_> {
         }
     }
 
-    /// Checks that field, given those that a sample has only numbers in.
-    pub fn check_time(&self, numbers: &[&String]) -> Option<()> {
+    /// Checks that field.
+    pub fn check_time(&self) -> Option<()> {
         let (name, at) = self.time_field().zip(self.keys.get("time"))?;
         let lacking = self
             .schema
             .as_ref()?
             .lacks(name, true)
             .map(|it| format!("`{}` {it}", self.component.name));
-        let is_unclear = numbers.contains(&name) && self.component.time.as_ref()?.unit.is_none();
+        let is_unclear = self.schema.as_ref()?.types.get(name) == Some(&Type::Number)
+            && self.component.time.as_ref()?.unit.is_none();
         let advice =
             "holds numbers; add `format: seconds`, `millis` or `micros` to say what they count";
         at.refuse(lacking.or_else(|| is_unclear.then(|| format!("`{name}` {advice}")))?)

@@ -11,7 +11,7 @@ use ardea_operators::{
 
 use crate::builtin::Builtin;
 use crate::document::Value;
-use crate::draft::{Draft, cores};
+use crate::draft::{Draft, Route, cores};
 
 /// A source gets another instance, up to the cores, for each this many bytes.
 const BYTES_PER_READER: u64 = 8 << 20;
@@ -47,14 +47,15 @@ fn format_of(path: &Path) -> &'static str {
     }
 }
 
-/// Each field of a file's first records, and whether it is always a number there.
-fn sample(section: &Section) -> Vec<(String, bool)> {
+/// Each field of a file's first records, and its type if that is always the same there.
+fn sample(section: &Section) -> Vec<(String, Option<Type>)> {
     let (mut fields, head) =
-        (BTreeMap::<String, (usize, bool)>::new(), section.head().unwrap_or_default());
+        (BTreeMap::<String, (usize, Option<Type>)>::new(), section.head().unwrap_or_default());
     for line in String::from_utf8_lossy(&head).lines() {
         let _ = each_field(line.trim_start_matches('\u{feff}'), |name, value| {
-            let next = fields.len();
-            fields.entry(name.to_owned()).or_insert((next, true)).1 &= is_number(value);
+            let (next, text) = (fields.len(), value.starts_with('"').then_some(Type::Text));
+            let own = text.or(is_number(value).then_some(Type::Number));
+            fields.entry(name.to_owned()).or_insert((next, own)).1.take_if(|it| Some(*it) != own);
             Ok(())
         });
     }
@@ -69,11 +70,15 @@ fn csv(
     at: Value<'_>,
 ) -> Option<Csv<Row>> {
     let mut csv = Csv::new(draft.build(Vec::new(), false));
-    csv.separator = draft.keys.get("separator").and_then(|value| match value.text()?.as_bytes() {
-        b"\\t" | b"tab" => Some(b'\t'),
-        &[only] => Some(only),
-        _ => value.refuse("`separator` is one character"),
-    });
+    csv.given.header = draft.keys.get("columns").and_then(Value::texts).unwrap_or_default();
+    csv.given.point =
+        draft.keys.get("decimal").and_then(|it| it.choice(&[".", ","])).map(|it| ['.', ','][it]);
+    csv.given.separator =
+        draft.keys.get("separator").and_then(|value| match value.text()?.as_bytes() {
+            b"\\t" | b"tab" => Some(b'\t'),
+            &[only] => Some(only),
+            _ => value.refuse("`separator` is one character"),
+        });
     let types = draft.keys.get("types").and_then(Value::entries).unwrap_or_default();
     let kind = |it: &Value<'_>| {
         Some((it.key.to_owned(), [Type::Text, Type::Number][it.choice(&["text", "number"])?]))
@@ -91,6 +96,16 @@ fn csv(
         at.accept(files.find_map(|it| csv.dialect(&it).transpose()).transpose())?
     {
         csv.parser = draft.build(dialect.header.iter().map(str::to_owned).collect(), true);
+        let sampled = dialect
+            .header
+            .iter()
+            .zip(dialect.sampled)
+            .filter_map(|it| Some((it.0.to_owned(), it.1?)));
+        let known = &mut draft.schema.as_mut()?.types;
+        known.extend(sampled.chain(csv.types.clone()));
+        // A column that is text in one file must be so in all, or equal cells would give different keys.
+        csv.types.extend(known.clone().into_iter().filter(|it| it.1 == Type::Text));
+        draft.define("types", format!("{:?}", csv.types));
     }
     for entry in types {
         let lacking = draft.schema.as_ref()?.lacks(&entry.key.to_owned(), true);
@@ -102,7 +117,8 @@ fn csv(
 fn listed<F: Format>(draft: &mut Draft<'_>, file: File<F>, at: Value<'_>) -> Option<File<F>> {
     draft.list(&file, at)?;
     let bytes: u64 = draft.component.partitions.iter().filter_map(|it| it.size).sum();
-    let most = if draft.keeps_order { 1 } else { cores().min(draft.component.partition_count) };
+    let most =
+        if draft.route > Route::Any { 1 } else { cores().min(draft.component.partition_count) };
     draft.component.parallelism = (bytes.div_ceil(BYTES_PER_READER) as usize).min(most).max(1);
     Some(file)
 }
@@ -132,7 +148,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
             "`{first}` and `{odd}` seem to differ in format; add `format`, or narrow the path"
         ));
     }
-    for key in ["separator", "types"]
+    for key in ["separator", "decimal", "columns", "types"]
         .iter()
         .filter(|_| format != "csv")
         .filter_map(|it| draft.keys.get(it))
@@ -145,7 +161,12 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         "jsonl" => {
             let seen = files.next().as_ref().map(sample).unwrap_or_default();
             let row = draft.build(seen.iter().map(|it| it.0.clone()).collect(), false);
-            draft.check_time(&Vec::from_iter(seen.iter().filter(|it| it.1).map(|it| &it.0)));
+            draft
+                .schema
+                .as_mut()?
+                .types
+                .extend(seen.into_iter().filter_map(|it| Some((it.0, it.1?))));
+            draft.check_time();
             paths
                 .as_ref()
                 .and_then(|_| listed(draft, file.clone().read_as(JsonLines(row)), value))
@@ -153,7 +174,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         }
         "csv" => {
             let csv = csv(draft, files, value)?;
-            draft.check_time(&[]);
+            draft.check_time();
             paths
                 .as_ref()
                 .and_then(|_| listed(draft, file.clone().read_as(csv), value))
@@ -161,15 +182,22 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         }
         _ => {
             draft.build(vec!["line".to_owned()], true);
-            draft.check_time(&[]);
+            draft.check_time();
             paths.as_ref().and_then(|_| listed(draft, file.clone(), value)).map(Builtin::Text)
         }
     }
 }
 
 fn layout(draft: &mut Draft<'_>) -> Option<Layout> {
-    let (format, given) =
-        (chosen_format(draft).unwrap_or(Some("jsonl"))?, draft.keys.get("columns"));
+    let is_csv = draft
+        .keys
+        .get("path")
+        .and_then(Value::text)
+        .is_some_and(|it| format_of(it.as_ref()) == "csv");
+    let (format, given) = (
+        chosen_format(draft).unwrap_or(Some(if is_csv { "csv" } else { "jsonl" }))?,
+        draft.keys.get("columns"),
+    );
     let mut columns = Vec::from_iter(
         given.into_iter().flat_map(Value::each).filter_map(|it| draft.check_field(it.text()?, it)),
     );

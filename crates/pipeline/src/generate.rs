@@ -40,7 +40,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         if fields.names.is_empty() { vec![NUMBER.to_owned()] } else { fields.names.clone() },
         true,
     );
-    draft.check_time(&[]);
+    draft.check_time();
     draft.define("fields", fields.describe());
     let source = Generate {
         count: count.map_or(Some(None), |it| it.map(Some))?,

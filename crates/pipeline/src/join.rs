@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ardea_operators::{Merge, Window};
+use ardea_operators::{Merge, Type, Window};
 use ardea_plan::Grouping;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,19 @@ fn key(draft: &mut Draft<'_>, by: Value<'_>) -> Option<Vec<[String; 2]>> {
             )?;
             Some(draft.place(side, &name))
         });
-        checked[0].and(checked[1]).map(|()| names)
+        checked[0].and(checked[1])?;
+        match [0, 1].map(|side| draft.inputs[side].schema.types.get(&names[side])) {
+            [Some(left), Some(right)] if left != right => {
+                let (text, number) = if *left == Type::Text { (0, 1) } else { (1, 0) };
+                let [text, number] = [text, number]
+                    .map(|side| format!("`{}` of `{}`", names[side], draft.inputs[side].name));
+                value.refuse(format!(
+                    "{text} is text and {number} is a number, so none would be equal; convert one in a `map`, or \
+                     give a CSV file `types`"
+                ))
+            }
+            _ => Some(names),
+        }
     };
     let pairs =
         Vec::from_iter(values.into_iter().map(pair)).into_iter().collect::<Option<Vec<_>>>()?;

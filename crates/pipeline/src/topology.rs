@@ -10,7 +10,7 @@ use ardea_plan::{
 };
 
 use crate::document::{Document, Keys, Value};
-use crate::draft::{Draft, Feed, Needs, Schema};
+use crate::draft::{Draft, Feed, Needs, Route, Schema};
 use crate::node::Node;
 use crate::settings::{common, configure, packing, resources};
 use crate::uses::{USES, Use};
@@ -94,7 +94,7 @@ fn read(
     }
     let outlines: Vec<_> = entries.into_iter().map(|entry| outline(entry, &mut plan)).collect();
     let order = inputs_first(&plan);
-    let keeps_order = keep_order(&mut plan, &outlines, &order);
+    let routes = keep_order(&mut plan, &outlines, &order);
     let (mut schemas, mut builds) = (vec![None::<Schema>; order.len()], vec![false; order.len()]);
     for at in order {
         let Some((keys, kind)) = &outlines[at] else { continue };
@@ -123,7 +123,7 @@ fn read(
             component,
             needs: needs.get(&at).cloned().unwrap_or_default(),
             is_final,
-            keeps_order: keeps_order[at],
+            route: routes[at],
             schema: None,
             builds: false,
             placed: Vec::new(),
@@ -174,28 +174,36 @@ fn add(names: &mut Vec<String>, name: &String) {
 }
 
 /// Has records keep their order on the way to a sink in which a later one replaces or follows an
-/// earlier, and says which components they pass.
+/// earlier, and says of each component where its records go.
 fn keep_order(
     plan: &mut LogicalPlan,
     outlines: &[Option<(Keys<'_>, &Use)>],
     order: &[usize],
-) -> Vec<bool> {
-    let mut keeps = vec![false; outlines.len()];
+) -> Vec<Route> {
+    let mut routes = vec![Route::Any; outlines.len()];
     for &at in order.iter().rev() {
         let Some((keys, kind)) = &outlines[at] else { continue };
-        let needs_it = match kind.name {
-            "kafka.write" | "redis.write" => true,
-            "postgres.write" => keys.get("key").is_some(),
-            name => keeps[at] && !["aggregate", "join"].contains(&name),
+        let piles_up = || {
+            keys.get("type")
+                .and_then(Value::text)
+                .is_some_and(|it| ["list", "stream"].contains(&&*it))
         };
-        for input in (0..plan.components[at].inputs.len()).filter(|_| needs_it) {
+        let route = match kind.name {
+            "kafka.write" => Route::InOrder,
+            "redis.write" if piles_up() => Route::InOrder,
+            "redis.write" => Route::Mirrored,
+            "postgres.write" if keys.get("key").is_some() => Route::Mirrored,
+            "aggregate" | "join" => Route::Any,
+            _ => routes[at],
+        };
+        for input in (0..plan.components[at].inputs.len()).filter(|_| route > Route::Any) {
             plan.components[at].inputs[input].grouping = Grouping::InOrder;
             plan.find(&plan.components[at].inputs[input].from)
                 .into_iter()
-                .for_each(|from| keeps[from] = true);
+                .for_each(|from| routes[from] = route.max(routes[from]));
         }
     }
-    keeps
+    routes
 }
 
 /// Adds a component to the plan with its kind and its inputs, and returns what is needed for the rest.

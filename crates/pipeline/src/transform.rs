@@ -1,6 +1,7 @@
 //! `filter`, `map` and `split`.
 
 use anyhow::Result;
+use ardea_connectors::{DELETE, OPERATION};
 use ardea_instance::encoding::Encoder;
 use ardea_instance::hosting::Values;
 use ardea_instance::{BadRecord, Bolt, Context, Record};
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::builtin::Builtin;
 use crate::document::Value;
-use crate::draft::Draft;
+use crate::draft::{Draft, Route};
 use crate::expression::{Expression, Scope};
 
 /// Fields and their expressions. Each can use those before it.
@@ -29,7 +30,7 @@ impl Assignments {
     ) -> Option<Self> {
         let (mut this, mut locals) = (Self::default(), known.to_vec());
         let texts = value.entries()?.into_iter().map(|entry| {
-            let text = expression(entry, &locals, &check);
+            let text = expression(entry, (&locals, known.is_empty()), &check);
             locals.push(entry.key.to_owned());
             this.names.push(entry.key.to_owned());
             text
@@ -40,7 +41,7 @@ impl Assignments {
 
     pub fn compile(&self, known: &[String]) -> Result<Vec<Expression>> {
         let compile = |(at, text): (usize, &String)| {
-            Expression::new(text, &[known, &self.names[..at]].concat())
+            Expression::new(text, &[known, &self.names[..at]].concat(), known.is_empty())
         };
         self.texts.iter().enumerate().map(compile).collect()
     }
@@ -62,11 +63,11 @@ pub fn assign<'a>(expressions: &'a [Expression], scope: &mut Scope<'a>) -> Resul
 /// The text of an expression that is sound.
 fn expression(
     value: Value<'_>,
-    locals: &[String],
+    (locals, has_record): (&[String], bool),
     check: impl Fn(String, Value<'_>) -> Option<String>,
 ) -> Option<String> {
     let text = if value.is_empty() { "null".to_owned() } else { value.text()? };
-    let fields = value.accept(Expression::new(&text, locals))?.fields;
+    let fields = value.accept(Expression::new(&text, locals, has_record))?.fields;
     let lacking = fields.into_iter().filter(|it| check(it.clone(), value).is_none()).count();
     (lacking == 0).then_some(text)
 }
@@ -77,6 +78,9 @@ pub struct Transform {
     condition: Option<String>,
     set: Assignments,
     drop: Vec<String>,
+    keep: Option<Vec<String>>,
+    /// A table is kept in step with its records, so one that stops passing must be deleted there.
+    mirrors: bool,
     /// Without one, tuples pass as they are.
     row: Option<Row>,
 }
@@ -85,8 +89,9 @@ pub fn filter(draft: &mut Draft<'_>) -> Option<Builtin> {
     let condition = draft
         .keys
         .require("where")
-        .and_then(|it| expression(it, &[], |name, at| draft.check_field(name, at)));
-    let mut transform = Transform { condition, ..Transform::default() };
+        .and_then(|it| expression(it, (&[], true), |name, at| draft.check_field(name, at)));
+    let mut transform =
+        Transform { condition, mirrors: draft.route == Route::Mirrored, ..Transform::default() };
     match &draft.inputs[..] {
         [only] if draft.component.inputs.len() == 1 => draft.schema = Some(only.schema.clone()),
         _ => transform.lay_out(draft, None)?,
@@ -126,15 +131,22 @@ pub fn map(draft: &mut Draft<'_>) -> Option<Builtin> {
 }
 
 impl Transform {
-    fn lay_out(&mut self, draft: &mut Draft<'_>, keep: Option<Vec<String>>) -> Option<()> {
+    fn lay_out(&mut self, draft: &mut Draft<'_>, mut keep: Option<Vec<String>>) -> Option<()> {
         (!draft.inputs.is_empty() && draft.inputs.len() == draft.component.inputs.len())
             .then_some(())?;
         let schemas = || draft.inputs.iter().map(|it| &it.schema);
-        let is_closed = keep.is_some() || schemas().all(|it| !it.is_open());
-        let (is_known, is_sure) = (
-            is_closed || schemas().all(|it| !it.seen.is_empty()),
-            is_closed || schemas().all(|it| it.is_sure),
+        // Without its operation, a delete would become an insert.
+        let operation = OPERATION.to_owned();
+        let (has_it, may_have_it) = (
+            schemas().any(|it| it.seen.contains(&operation)),
+            schemas().any(|it| it.seen.is_empty()),
         );
+        self.keep =
+            keep.clone().map(|it| [it, self.set.names.clone(), vec![operation.clone()]].concat());
+        keep.iter_mut().for_each(|it| it.extend(has_it.then(|| operation.clone())));
+        let is_closed = keep.is_some() && !may_have_it || schemas().all(|it| !it.is_open());
+        let (is_known, is_sure) =
+            (keep.is_some() || !may_have_it, is_closed || schemas().all(|it| it.is_sure));
         let mut seen = Vec::new();
         for name in keep
             .unwrap_or_else(|| schemas().flat_map(|it| it.seen.clone()).collect())
@@ -146,13 +158,18 @@ impl Transform {
                     .then(|| name.clone()),
             );
         }
+        let types = schemas()
+            .flat_map(|it| it.types.clone())
+            .filter(|it| !self.set.names.contains(&it.0))
+            .collect();
         self.row = Some(draft.build(seen, is_closed));
-        draft.schema.as_mut().map(|it| it.is_sure = is_sure)
+        draft.schema.as_mut().map(|it| (it.is_sure, it.types) = (is_sure, types))
     }
 
     /// Checks it once, and gives what builds a bolt for each attempt.
     pub fn bolts(self) -> Result<impl Fn() -> Transformer> {
-        let condition = self.condition.as_ref().map(|it| Expression::new(it, &[])).transpose()?;
+        let condition =
+            self.condition.as_ref().map(|it| Expression::new(it, &[], true)).transpose()?;
         let expressions = std::rc::Rc::new((condition, self.set.compile(&[])?));
         Ok(move || Transformer {
             transform: self.clone(),
@@ -176,22 +193,37 @@ impl Bolt for Transformer {
     #[inline]
     fn execute(&mut self, record: Record, (): &mut (), context: &mut Context<Self>) -> Result<()> {
         self.arena.reset();
-        let (Transform { set, drop, row, .. }, (condition, values)) =
+        let (Transform { set, drop, keep, mirrors, row, .. }, (condition, values)) =
             (&mut self.transform, &*self.expressions);
         let (scope, bad) = (
             &mut Scope { record: Some(record), locals: Default::default(), arena: &self.arena },
             |it: anyhow::Error| BadRecord::error(format!("{it:#}")),
         );
-        if !condition.as_ref().map_or(Ok(true), |it| it.holds(scope)).map_err(bad)? {
-            return Ok(());
-        }
+        let operation = mirrors.then(|| record.field(OPERATION)).flatten();
+        let passes = operation == Some(DELETE)
+            || condition.as_ref().map_or(Ok(true), |it| it.holds(scope)).map_err(bad)?;
+        let record = match operation {
+            _ if passes => record,
+            Some(update @ b"\xa6update") => {
+                let (values, at) = (
+                    self.arena.alloc_slice_copy(record.values()),
+                    update.as_ptr().addr() - record.values().as_ptr().addr(),
+                );
+                values[at..][..DELETE.len()].copy_from_slice(DELETE);
+                record.with_values(values)
+            }
+            _ => return Ok(()),
+        };
         let Some(row) = row else { return context.emit(Values(record.values())) };
         assign(values, scope).map_err(bad)?;
         let mut made = smallvec::SmallVec::<_, 8>::from_iter(scope.locals.iter().map(Some));
         let put = |row: &mut Row, name: &str, value: &crate::expression::Value<'_>| {
             row.put(name, |bytes| Encoder::append(bytes, |it| value.encode(it)))
         };
-        let is_kept = |name: &str| drop.iter().all(|it| it != name);
+        let is_kept = |name: &str| {
+            drop.iter().all(|it| it != name)
+                && keep.as_ref().is_none_or(|it| it.iter().any(|it| it == name))
+        };
         row.clear();
         for (name, value) in record.entries().filter(|it| is_kept(it.0)) {
             match set.names.iter().position(|it| it == name) {

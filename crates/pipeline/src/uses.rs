@@ -66,6 +66,8 @@ pub static USES: [Use; 15] = [
             FOLLOW,
             ["encoding", "text", "Such as windows-1252, if not UTF-8"],
             ["separator", "text", "For CSV, the character between cells"],
+            ["decimal", ".|,", "For CSV, what is before a number's fraction"],
+            ["columns", "list", "For CSV with no header, the names"],
             ["types", "map", "For CSV, `text` or `number` by column"],
         ],
         read: files::read,

@@ -66,7 +66,7 @@ fn csv_as_people_save_it_gives_the_clean_result() {
         );
     }
     home.write("in.csv", b"zip,name,amount\n1,a,1\n2,b\n3,caf\xe9,1\n4,a,1\n5,\"open,1\n6,a,1\n");
-    assert_eq!(home.ardea("run job.yaml").expect(0, &[]).rows().len(), 2);
+    assert_eq!(home.ardea("run job.yaml").expect(0, &[]).rows().len(), 3);
     let letters = home.dead_letters();
     for (letter, (line, words)) in
         letters.iter().zip([(":3", "2 cells"), (":4", "`encoding`"), (":6", "never closed")])
@@ -138,7 +138,7 @@ fn each_format_is_written_exactly_and_read_back() {
 fn a_followed_file_gives_each_line_once_through_rotation() {
     let ways = [
         "mv app.jsonl app.jsonl.$R",
-        "mv app.jsonl old-$R",
+        "mkdir old; mv app.jsonl old/$R",
         "cp app.jsonl app.jsonl.$R; : > app.jsonl",
         "mv app.jsonl app.jsonl.$R; gzip app.jsonl.$R",
     ];
@@ -216,5 +216,47 @@ fn files_are_written_exactly_and_read_on_s3() {
     assert_exact(
         home.ardea("run job.yaml").expect(0, &[]).rows().iter().map(|it| it["n"].as_u64().unwrap()),
         300000,
+    );
+}
+
+#[test]
+fn csv_that_could_be_misread_is_not_guessed_at() {
+    let home = Home::new();
+    let read = |text: &str, keys: &str, status, words: &[&str]| {
+        home.write("in.csv", text);
+        home.job(&format!("in: {{use: file.read, path: in.csv{keys}}}\nout: {{use: stdout, from: in, format: csv}}"));
+        home.ardea("run job.yaml --fresh").expect(status, words).stdout
+    };
+    assert_eq!(read("n;m\n1.200;a\n950;b\n", "", 0, &["1 record was set aside"]), "n,m\n950,b\n");
+    assert_eq!(read("n;m\n1.200;a\n", ", decimal: ','", 0, &[]), "n,m\n1200,a\n");
+    assert_eq!(
+        read("Report,2026\n\nn,m\n\"1,200\",TRUE\n2,no\n", "", 0, &[]),
+        "n,m\n1200,TRUE\n2,no\n"
+    );
+    assert_eq!(
+        read("n,m\n2,\"open\n3,x\n4,\"y\"\n", "", 0, &["1 record was set aside"]),
+        "n,m\n3,x\n4,y\n"
+    );
+    read("1,a\n2,b\n", "", 2, &["name its `columns`"]);
+    assert_eq!(read("1,a\n2,b\n", ", columns: [n, m]", 0, &[]), "n,m\n1,a\n2,b\n");
+
+    home.write("zips/a.csv", "zip\n01067\n10115\n");
+    home.write("zips/b.csv", "zip\n10115\n");
+    home.job(
+        "in: {use: file.read, path: zips}
+              some: {use: filter, from: in, where: zip == 10115}
+              all: {use: aggregate, from: some, by: zip, values: {n: count()}}
+              out: {use: stdout, from: all}",
+    );
+    assert_eq!(
+        home.ardea("run job.yaml --fresh").expect(0, &[]).rows(),
+        [json!({"zip": "10115", "n": 2})]
+    );
+    home.refuses(
+        "a: {use: file.read, path: zips/a.csv}
+                  b: {use: file.read, path: zips/b.csv}
+                  both: {use: join, from: [a, b], by: zip}
+                  out: {use: stdout, from: both}",
+        &["`zip` of `a` is text"],
     );
 }

@@ -112,3 +112,18 @@ fn the_published_schema_is_current() {
         "run `ardea schema > docs/topology.schema.json`"
     );
 }
+
+#[test]
+fn fields_divide_exactly_and_times_compare_as_times() {
+    let home = Home::new();
+    home.write(
+        "in.csv",
+        "t,p\n2026-01-01T11:00:00Z,5\n2026-01-01T11:00:00.5Z,5.00\n2026-01-01T12:00:00+02:00,4\n",
+    );
+    home.job("in: {use: file.read, path: in.csv}
+        half: {use: map, from: in, set: {exact: p / 2, whole: int(p) / 2}}
+        all: {use: aggregate, from: half, values: {first: min(t), last: max(t), exact: sum(exact), whole: sum(whole)}}
+        out: {use: stdout, from: all}");
+    let expected = json!({"first": "2026-01-01T12:00:00+02:00", "last": "2026-01-01T11:00:00.5Z", "exact": 7.0, "whole": 6});
+    assert_eq!(home.ardea("run job.yaml").expect(0, &[]).rows(), [expected]);
+}

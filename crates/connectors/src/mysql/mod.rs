@@ -156,6 +156,15 @@ impl Table {
     async fn inspect(&self, follows: bool) -> Result<(Conn, Description)> {
         let mut connection = self.connect().await?;
         let table = self.describe(&mut connection).await?;
+        // The binlog's library misreads such a time if it is below zero.
+        if let Some(field) =
+            table.fields.iter().find(|it| follows && ["time(1)", "time(2)"].contains(&&*it.full))
+        {
+            return Err(Fatal::error(format!(
+                "it can't follow `{}`, which is a `{}`; make it a `time(3)`",
+                field.name, field.full
+            )));
+        }
         let needed = [
             ("log_bin", "ON"),
             ("binlog_format", "ROW"),

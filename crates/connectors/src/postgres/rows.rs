@@ -1,12 +1,16 @@
 //! From records as JSON to rows in the text format of `COPY`.
 
 use anyhow::{Result, bail, ensure};
+use ardea_instance::Timestamp;
 use ardea_operators::json::{each_field, members, unquote};
 use ardea_plan::suggest;
 use tokio_postgres::types::Type;
 
 use super::{Attribute, Description};
 use crate::OPERATION;
+
+/// The ids of the types of whole numbers.
+const WHOLE: [u32; 3] = [20, 21, 23];
 
 /// Rows that follow each other, and give values for the same columns.
 pub struct Run {
@@ -61,6 +65,19 @@ fn add_cell(json: &str, column: &Attribute, row: &mut Vec<u8>) -> Result<()> {
         b'n' => row.extend(b"\\N"),
         b'[' if column.is_array => escape(&array(json)?, row),
         _ if [Type::JSON.oid(), Type::JSONB.oid()].contains(&column.type_id) => escape(json, row),
+        // Postgres would drop the offset.
+        b'"' if column.type_id == Type::TIMESTAMP.oid()
+            && let Ok(time) = unquote(json)?.parse::<Timestamp>() =>
+        {
+            row.extend(time.to_string().as_bytes());
+        }
+        b'-' | b'0'..=b'9'
+            if WHOLE.contains(&column.type_id)
+                && let Some((whole, fraction)) = json.split_once('.')
+                && fraction.bytes().all(|it| it == b'0') =>
+        {
+            row.extend(whole.as_bytes());
+        }
         _ => escape(&unquote(json)?, row),
     }
     Ok(())

@@ -139,16 +139,27 @@ impl Session {
             self.names(is_key, str::to_owned).join(", "),
         );
         let equal = self.names(is_key, |it| format!("t.{it} = last.{it}")).join(" AND ");
-        let action = match self
-            .names(|at| columns[at] && !is_key(at), |it| format!("{it} = excluded.{it}"))
-        {
-            none if none.is_empty() => "NOTHING".to_owned(),
-            changes => format!("UPDATE SET {}", changes.join(", ")),
+        let changes = |from: &str| {
+            self.names(|at| columns[at] && !is_key(at), |it| format!("{it} = {from}.{it}"))
+                .join(", ")
+        };
+        let action = Some(changes("excluded"))
+            .filter(|it| !it.is_empty())
+            .map_or("NOTHING".to_owned(), |it| format!("UPDATE SET {it}"));
+        // An insert would be refused for a column that it leaves null, even where the row is there.
+        let (update, is_new) = match changes("last") {
+            changes if changes.is_empty() || !columns.contains(&false) => Default::default(),
+            changes => (
+                format!(
+                    ", changed AS (UPDATE {table} t SET {changes} FROM last WHERE NOT ardea_gone AND {equal})"
+                ),
+                format!("AND NOT EXISTS (SELECT FROM {table} t WHERE {equal})"),
+            ),
         };
         format!(
             "WITH last AS (SELECT DISTINCT ON ({key}) * FROM ardea_rows ORDER BY {key}, ardea_line DESC), \
-             gone AS (DELETE FROM {table} t USING last WHERE ardea_gone AND {equal}) \
-             INSERT INTO {table} ({all}) OVERRIDING SYSTEM VALUE SELECT {all} FROM last WHERE NOT ardea_gone \
+             gone AS (DELETE FROM {table} t USING last WHERE ardea_gone AND {equal}){update} \
+             INSERT INTO {table} ({all}) OVERRIDING SYSTEM VALUE SELECT {all} FROM last WHERE NOT ardea_gone {is_new} \
              ON CONFLICT ({key}) DO {action}"
         )
     }

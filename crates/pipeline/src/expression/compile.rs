@@ -8,7 +8,7 @@ use cel::parser::PrattParser;
 use regex::Regex;
 
 use super::functions::FUNCTIONS;
-use super::operators::OPERATORS;
+use super::operators::{OPERATORS, Operator};
 use super::{Expression, Node, Value};
 
 /// The most characters that an expression may have, and how deep its parts may lie in each other.
@@ -20,12 +20,16 @@ struct Compiler {
     locals: Vec<String>,
     fields: Vec<String>,
     depth: usize,
+    /// Whether values come from a record, whose numbers are whole only by chance, and how many such there have been.
+    loose: (bool, usize),
 }
 
 impl Expression {
     /// Reads an expression, in which these names stand for the scope's locals and any others for fields.
-    pub fn new(text: &str, locals: &[String]) -> Result<Self> {
+    pub fn new(text: &str, locals: &[String], has_record: bool) -> Result<Self> {
         ensure!(text.len() <= LIMITS.0, "the limit for an expression is {} characters", LIMITS.0);
+        let is_date = text.len() == 10 && text.parse::<ardea_instance::Timestamp>().is_ok();
+        ensure!(!is_date, "`{text}` would be arithmetic; for a date, write `\"'{text}'\"`");
         let tree =
             PrattParser::new().enable_ident_escape_syntax(true).parse(text).map_err(|errors| {
                 let words = Vec::from_iter(text.split_whitespace().map(str::to_lowercase));
@@ -38,7 +42,12 @@ impl Expression {
                     .map(|it| format!("{}, at character {}", it.msg, it.pos.1));
                 anyhow!("`{text:.200}` isn't an expression: {}{hint}", first.unwrap_or_default())
             })?;
-        let mut compiler = Compiler { locals: locals.to_vec(), fields: Vec::new(), depth: 0 };
+        let mut compiler = Compiler {
+            locals: locals.to_vec(),
+            fields: Vec::new(),
+            depth: 0,
+            loose: (has_record, 0),
+        };
         Ok(Self {
             root: compiler.node(&tree)?,
             text: format!("{text:.200}"),
@@ -69,6 +78,7 @@ fn arguments<'a>(tree: &'a IdedExpr, function: &str) -> Option<&'a [IdedExpr]> {
 
 impl Compiler {
     fn name(&mut self, name: &str) -> Node {
+        self.loose.1 += usize::from(self.loose.0);
         self.locals.iter().rposition(|it| it == name).map(Node::Local).unwrap_or_else(|| {
             self.fields.push(name.to_owned());
             Node::Field(name.to_owned())
@@ -96,7 +106,7 @@ impl Compiler {
             Expr::Literal(LiteralValue::String(it)) => Node::Text(it.inner().to_owned()),
             Expr::Ident(name) => self.name(name),
             Expr::Select(it) if is_name(&it.operand, RECORD) && it.test => Node::Operation(
-                super::Operator::Differs,
+                Operator::Differs,
                 Box::new([self.name(&it.field), Node::Constant(Value::Null)]),
             ),
             Expr::Select(it) if is_name(&it.operand, RECORD) => self.name(&it.field),
@@ -134,7 +144,7 @@ impl Compiler {
 
     fn call(&mut self, CallExpr { func_name: name, target, args }: &CallExpr) -> Result<Node> {
         let target = target.as_deref().filter(|it| !is_name(it, "math"));
-        let trees = Vec::from_iter(target.into_iter().chain(args));
+        let (trees, loose) = (Vec::from_iter(target.into_iter().chain(args)), self.loose.1);
         Ok(match (name.as_str(), &trees[..]) {
             (operators::LOGICAL_AND, _) => Node::Logic(false, self.nodes(args)?),
             (operators::LOGICAL_OR, _) => Node::Logic(true, self.nodes(args)?),
@@ -153,7 +163,15 @@ impl Compiler {
                 Node::Match(name == "extract", Regex::new(pattern)?, Box::new(self.node(text)?))
             }
             _ if let Some(it) = OPERATORS.iter().find(|it| it.0 == name) => {
-                Node::Operation(it.1, self.nodes(args)?)
+                let sides = self.nodes(args)?;
+                Node::Operation(
+                    if it.1 == Operator::Divide && self.loose.1 > loose {
+                        Operator::Quotient
+                    } else {
+                        it.1
+                    },
+                    sides,
+                )
             }
             _ => {
                 let Some(function) = FUNCTIONS.iter().find(|it| it.name() == name) else {
@@ -161,11 +179,18 @@ impl Compiler {
                     bail!(
                         "there is no function `{name}` with {} arguments; {}",
                         trees.len(),
-                        suggest(name, names.filter(|it| !it.contains('_')))
+                        suggest(
+                            if name.starts_with("len") { "size" } else { name },
+                            names.filter(|it| !it.contains('_'))
+                        )
                     )
                 };
                 ensure!(function.takes(trees.len()), "`{name}` is called as `{}`", function.0);
-                Node::Call(function, trees.iter().map(|it| self.node(it)).collect::<Result<_>>()?)
+                let nodes = trees.iter().map(|it| self.node(it)).collect::<Result<_>>()?;
+                if ["int", "uint", "size"].contains(&&**name) || name.starts_with("get") {
+                    self.loose.1 = loose;
+                }
+                Node::Call(function, nodes)
             }
         })
     }

@@ -255,10 +255,12 @@ pub static FUNCTIONS: [Function; 48] = [
     Function("fromMillis(number)", |it, _| since_1970(it[0], 1000)),
     Function("toMillis(time)", |it, _| whole(it[0].time()?.millis())),
     Function("duration(text)", |it, _| {
+        let days = || humantime::parse_duration(it[0].text()?).ok()?.try_into().ok();
         it[0]
             .text()?
             .parse::<jiff::SignedDuration>()
-            .ok()?
+            .ok()
+            .or_else(days)?
             .as_micros()
             .try_into()
             .ok()

@@ -23,12 +23,14 @@ pub enum Operator {
     Subtract,
     Multiply,
     Divide,
+    /// The same, but a remainder becomes a fraction.
+    Quotient,
     Remainder,
 }
 
 use Operator::*;
 
-pub const OPERATORS: [(&str, Operator); 12] = [
+pub const OPERATORS: [(&str, Operator); 13] = [
     (cel::EQUALS, Equals),
     (cel::NOT_EQUALS, Differs),
     (cel::LESS, Less),
@@ -40,6 +42,7 @@ pub const OPERATORS: [(&str, Operator); 12] = [
     (cel::SUBSTRACT, Subtract),
     (cel::MULTIPLY, Multiply),
     (cel::DIVIDE, Divide),
+    (cel::DIVIDE, Quotient),
     (cel::MODULO, Remainder),
 ];
 
@@ -50,7 +53,7 @@ macro_rules! checked {
             Add => $left.checked_add($right),
             Subtract => $left.checked_sub($right),
             Multiply => $left.checked_mul($right),
-            Divide => $left.checked_div($right),
+            Divide | Quotient => $left.checked_div($right),
             _ => $left.checked_rem($right),
         }
     };
@@ -99,7 +102,9 @@ impl Operator {
             Some(Value::Time(Timestamp::from_micros(time.time()?.micros().checked_add(by)?)))
         };
         match (self, left, right) {
-            (_, Value::Integer(left), Value::Integer(right)) => {
+            (_, Value::Integer(left), Value::Integer(right))
+                if self != Quotient || left.checked_rem(right)? == 0 =>
+            {
                 Value::integer(checked!(self, left, right)?)
             }
             (Add, Value::Text(left), Value::Text(right)) => {
@@ -118,9 +123,13 @@ impl Operator {
             }
             _ if let Some((left, right)) = left.decimal().zip(right.decimal())
                 && let Some(exact) = checked!(self, left, right)
-                    .filter(|it| self != Divide || it.scale() <= PLACES) =>
+                    .filter(|it| !matches!(self, Divide | Quotient) || it.scale() <= PLACES) =>
             {
-                Some(Value::Decimal(exact))
+                Some(Value::Decimal(if self == Quotient && left.scale() == 0 {
+                    exact.normalize()
+                } else {
+                    exact
+                }))
             }
             _ => {
                 let (left, right) = left.float().zip(right.float())?;
@@ -128,7 +137,7 @@ impl Operator {
                     Add => left + right,
                     Subtract => left - right,
                     Multiply => left * right,
-                    Divide => left / right,
+                    Divide | Quotient => left / right,
                     _ => left % right,
                 };
                 result.is_finite().then_some(Value::Float(result))

@@ -6,7 +6,7 @@ use super::{Expression, Scope};
 
 fn evaluate(text: &str) -> Result<String, String> {
     let (expression, arena) =
-        (Expression::new(text, &[]).map_err(|it| it.to_string())?, &Bump::new());
+        (Expression::new(text, &[], false).map_err(|it| it.to_string())?, &Bump::new());
     let value = expression.evaluate(&mut Scope { record: None, locals: Default::default(), arena });
     value.map(|it| it.json().unwrap()).map_err(|it| it.to_string())
 }

@@ -169,7 +169,7 @@ impl<'a> Value<'a> {
     pub fn compare(self, other: Value<'_>) -> Option<Ordering> {
         match (self, other) {
             (Self::Integer(one), Value::Integer(other)) => Some(one.cmp(&other)),
-            (Self::Text(one), Value::Text(other)) => Some(one.cmp(other)),
+            (Self::Text(one), Value::Text(other)) => Some(Timestamp::compare_texts(one, other)),
             (Self::Boolean(one), Value::Boolean(other)) => Some(one.cmp(&other)),
             (Self::Duration(one), Value::Duration(other)) => Some(one.cmp(&other)),
             (Self::Time(_), _) | (_, Value::Time(_)) => Some(self.time()?.cmp(&other.time()?)),
@@ -180,9 +180,11 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn equals(self, other: Value<'_>) -> bool {
+    pub fn equals(self, other: Self) -> bool {
         match (self, other) {
             (Self::Null, Value::Null) => true,
+            (Self::Text(text), Value::Integer(number))
+            | (Value::Integer(number), Self::Text(text)) => text == number.to_string(),
             _ if let Some((one, other)) = self.list().zip(other.list()) => {
                 one.len() == other.len() && one.zip(other).all(|(one, other)| one.equals(other))
             }

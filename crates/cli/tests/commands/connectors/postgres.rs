@@ -249,3 +249,36 @@ fn a_rust_topology_has_the_same_connectors_on_postgres() {
     until(|| out.rows().last().is_some_and(|it| it["id"] == 19));
     assert_eq!((running.stop().unwrap().restarts, sql(&server, KEPT)), (10, "0\n".to_owned()));
 }
+
+#[test]
+fn a_filtered_copy_follows_updates_and_deletes_on_postgres() {
+    let (home, server) = (Home::new(), Postgres::start().unwrap());
+    sql(
+        &server,
+        "CREATE TABLE copy (id int PRIMARY KEY, n int, at timestamp, note text NOT NULL); INSERT INTO copy SELECT id, 0, NULL, 'kept' FROM generate_series(1, 3) id",
+    );
+    let change = |id: u32, operation: &str, on: bool| {
+        json!({"id": id, "_op": operation, "on": on, "n": 1.0, "at": "2026-01-01T12:00:00+02:00"})
+            .to_string()
+            + "\n"
+    };
+    home.write(
+        "in.jsonl",
+        [
+            change(1, "update", true),
+            change(2, "update", false),
+            change(3, "delete", false),
+            change(4, "insert", false),
+        ]
+        .concat(),
+    );
+    home.job(&format!(
+        "in: {{use: file.read, path: in.jsonl}}
+         some: {{use: filter, from: in, where: on}}
+         few: {{use: map, from: some, keep: [id, n, at]}}
+         out: {{use: postgres.write, from: few, url: '{}', table: copy, key: id}}",
+        server.url
+    ));
+    home.ardea("run job.yaml").expect(0, &[]);
+    assert_eq!(sql(&server, "TABLE copy"), "1|1|01.01.2026 10:00:00|kept\n");
+}
