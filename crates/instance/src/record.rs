@@ -66,7 +66,24 @@ impl<'a> Record<'a> {
     /// The value of a field, still encoded.
     #[inline]
     pub fn field(&self, name: &str) -> Option<&'a [u8]> {
-        self.entries().find(|it| it.0 == name).map(|it| it.1)
+        let mut entries = self.entries();
+        while entries.left == 0 {
+            match entries.next()? {
+                (own, value) if own == name => return Some(value),
+                _ => {}
+            }
+        }
+        // The names in the map needn't be checked for being text.
+        for _ in 0..entries.left {
+            let (key, value) = (entries.values.value().ok()?, entries.values.value().ok()?);
+            let is_short = key.len() == name.len() + 1 && key[0] & 0xe0 == 0xa0;
+            if is_short && key[1..] == *name.as_bytes()
+                || key.len() > 32 && Decoder::new(key).text() == Some(name)
+            {
+                return Some(value);
+            }
+        }
+        None
     }
 
     /// Each field's name and its value, still encoded.
@@ -111,7 +128,7 @@ impl<'a> Entries<'a> {
 impl<'a> Iterator for Entries<'a> {
     type Item = (&'a str, &'a [u8]);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if let Some(name) = self.names.next() {
             let mut rest = self.values;

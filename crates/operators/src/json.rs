@@ -1,7 +1,6 @@
 //! JSON objects as records. Numbers keep their digits, and a line that is no object is a dead letter.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::marker::PhantomData;
 
 use anyhow::{Result, anyhow, bail};
@@ -9,11 +8,12 @@ use ardea::encoding::{Decoder, Emit, Encoded, Encoder, Item};
 use ardea::hosting::Values;
 use ardea::{Serde, SourceContext};
 use csv::StringRecord;
-use serde::de::{DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::block::Block;
+pub use crate::scan::each_field;
 use crate::{Dialect, File, Format, Row};
 
 /// How deep lists and objects may lie inside each other.
@@ -123,46 +123,16 @@ impl Parse for Row {
     }
 }
 
-/// Visits the name of each of an object's fields, with its value as JSON.
-#[inline]
-pub fn each_field<'a>(
-    json: &'a str,
-    visit: impl FnMut(&str, &'a str) -> serde_json::Result<()>,
-) -> serde_json::Result<()> {
-    struct Fields<F>(F);
-    #[derive(Deserialize)]
-    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-    impl<'a, F: FnMut(&str, &'a str) -> serde_json::Result<()>> Visitor<'a> for Fields<F> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        #[inline]
-        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
-            while let Some((Name(name), value)) = map.next_entry::<_, &RawValue>()? {
-                self.0(&name, value.get()).map_err(Error::custom)?;
-            }
-            Ok(())
-        }
-    }
-
-    let mut reader = serde_json::Deserializer::from_str(json);
-    reader.deserialize_map(Fields(visit)).and_then(|()| reader.end())
-}
-
 /// The members of a list, as JSON.
 pub fn members(json: &str) -> serde_json::Result<impl Iterator<Item = &str>> {
     Ok(serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(RawValue::get))
 }
 
 /// What one valid value says: a string's text, and otherwise its JSON.
-#[inline]
+#[inline(always)]
 pub fn unquote(json: &str) -> serde_json::Result<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
-        Some(text) if text.as_bytes().contains(&b'\\') => {
+        Some(text) if text.bytes().fold(false, |found, it| found | (it == b'\\')) => {
             serde_json::from_str(json).map(Cow::Owned)
         }
         text => Ok(text.unwrap_or(json).into()),
@@ -174,7 +144,7 @@ pub fn pack(json: &str, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
     pack_within(serde_json::from_str::<&RawValue>(json)?.get(), 0, bytes)
 }
 
-#[inline]
+#[inline(always)]
 fn pack_within(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
     match json.as_bytes()[0] {
         b'"' => pack_text(&unquote(json)?, bytes),
@@ -205,9 +175,13 @@ fn pack_many(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Resul
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn pack_text(text: &str, bytes: &mut Vec<u8>) {
-    let _ = rmp::encode::write_str(bytes, text);
+    match text.len() {
+        len @ ..32 => bytes.push(0xa0 | len as u8),
+        len => drop(rmp::encode::write_str_len(bytes, len as u32)),
+    }
+    bytes.extend_from_slice(text.as_bytes());
 }
 
 /// Appends a number that is valid JSON.
@@ -225,7 +199,8 @@ pub(crate) fn pack_number(digits: &str, bytes: &mut Vec<u8>) {
 /// Whether text is a number as JSON writes them.
 pub fn is_number(text: &str) -> bool {
     matches!(text.as_bytes(), [b'-' | b'0'..=b'9', .., b'0'..=b'9'] | [b'0'..=b'9'])
-        && serde_json::from_str::<&RawValue>(text).is_ok()
+        && (crate::scan::plain_number(text.as_bytes(), 0) == Some(text.len())
+            || text.contains(['e', 'E']) && serde_json::from_str::<&RawValue>(text).is_ok())
 }
 
 /// An encoded value as a person would type it: text as it is, null as nothing, and else JSON.

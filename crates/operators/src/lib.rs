@@ -14,6 +14,7 @@ mod listing;
 mod merge;
 mod parts;
 mod row;
+mod scan;
 mod split;
 mod stamp;
 mod stdout;

@@ -62,7 +62,7 @@ impl Row {
     }
 
     /// Gives a field the one value that `write` appends.
-    #[inline]
+    #[inline(always)]
     pub fn put<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let Buffers { named, ranges, next, rest, others, .. } = &mut *self.buffers;
         let expected = self.fields.get(*next).is_some_and(|it| it == name).then_some(*next);

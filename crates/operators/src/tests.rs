@@ -1,4 +1,5 @@
 use ardea::Source;
+use ardea::encoding::{Decoder, Encoder, Item};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -21,6 +22,34 @@ proptest! {
             let text = &text[start..];
             prop_assert_eq!(Vec::from_iter(words(text)), Vec::from_iter(text.split_whitespace()));
         }
+    }
+
+    #[test]
+    fn an_object_is_cut_up_as_serde_reads_it(
+        fields in vec((r#""([a-zé ]|\\n|\\u0041){0,12}""#, r#" ?(-?(0|[1-9][0-9]{0,3})(\.[0-9]{1,2})?(e-?[0-9])?|"([a-zé]|\\"){0,20}"|null|true|\[1, \{"a": \[\]\}\]) ?"#), 0..5),
+        damage in vec((any::<prop::sample::Index>(), r#"[-0.e,:"\\{}\t x]?"#), 0..2),
+    ) {
+        let mut json = format!("{{{}}}", Vec::from_iter(fields.iter().map(|it| format!("{}:{}", it.0, it.1))).join(","));
+        for (at, text) in damage {
+            let at = json.floor_char_boundary(at.index(json.len()));
+            json.remove(at);
+            json.insert_str(at, &text);
+        }
+        let mut found = serde_json::Map::new();
+        let scanned = crate::json::each_field(&json, |name, value| serde_json::from_str(value).map(|it| _ = found.insert(name.to_owned(), it)));
+        prop_assert_eq!(scanned.ok().map(|()| found), serde_json::from_str(&json).ok(), "{}", json);
+    }
+
+    #[test]
+    fn decimals_are_summed_exactly(cents in vec(-1_000_000_000_000i64..1_000_000_000_000, 1..20), cut in 0..20usize) {
+        let digits = |it: i64| format!("{}{}.{:02}", if it < 0 { "-" } else { "" }, it.abs() / 100, it.abs() % 100);
+        let mut totals = [(); 2].map(|()| crate::total::Total::default());
+        cents.iter().enumerate().for_each(|(at, &it)| totals[usize::from(at < cut)].add(Item::Decimal(&digits(it))));
+        let ([mut total, other], mut bytes) = (totals, Vec::new());
+        total.merge(&other);
+        Encoder::append(&mut bytes, |it| total.encode(false, it));
+        let expected = digits(cents.iter().sum());
+        prop_assert_eq!(Decoder::new(&bytes).item(), Ok(Item::Decimal(&expected)));
     }
 
     #[test]

@@ -72,7 +72,9 @@ impl Expression {
 }
 
 impl Node {
-    fn evaluate<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
+    /// The same as `evaluate`, with no call for a node that has no others.
+    #[inline(always)]
+    fn operand<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
         Ok(match self {
             Self::Constant(value) => *value,
             Self::Text(text) => Value::Text(text),
@@ -80,6 +82,15 @@ impl Node {
                 scope.record.and_then(|it| it.field(name)).map_or(Value::Null, Value::decode)
             }
             Self::Local(at) => scope.locals[*at],
+            _ => return self.evaluate(scope),
+        })
+    }
+
+    fn evaluate<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
+        Ok(match self {
+            Self::Constant(_) | Self::Text(_) | Self::Field(_) | Self::Local(_) => {
+                self.operand(scope)?
+            }
             Self::Index(nodes) => nodes[0].evaluate(scope)?.index(nodes[1].evaluate(scope)?)?,
             Self::Has(map, key) => Value::Boolean(map.evaluate(scope)?.entry(key).is_some()),
             Self::Logic(decisive, sides) => {
