@@ -70,6 +70,11 @@ fn command(words: &str) -> Command {
     let mut words = words.split_whitespace();
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words);
+    // Cargo sets these for this program, and some build scripts run again whenever they change.
+    let is_own = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|it| is_own(&it.0.to_string_lossy())) {
+        command.env_remove(name);
+    }
     command
 }
 

@@ -106,7 +106,15 @@ impl Parse for Row {
     #[inline]
     fn object(&mut self, json: &str) -> serde_json::Result<&Encoded> {
         self.clear();
-        each_field(json, |name, value| self.put(name, |bytes| pack_within(value, 1, bytes)))?;
+        let has_escapes = memchr::memchr(b'\\', json.as_bytes()).is_some();
+        each_field(json, |name, value| {
+            self.put(name, |bytes| match value.as_bytes()[0] {
+                b'"' if !has_escapes => {
+                    Ok(()).inspect(|()| pack_text(&value[1..value.len() - 1], bytes))
+                }
+                _ => pack_within(value, 1, bytes),
+            })
+        })?;
         Ok(self.finish())
     }
 
@@ -185,15 +193,18 @@ pub(crate) fn pack_text(text: &str, bytes: &mut Vec<u8>) {
 }
 
 /// Appends a number that is valid JSON.
-#[inline]
+#[inline(always)]
 pub(crate) fn pack_number(digits: &str, bytes: &mut Vec<u8>) {
-    if let Ok(number) = digits.parse() {
-        let _ = rmp::encode::write_uint(bytes, number);
-    } else if let Ok(number @ ..0) = digits.parse() {
-        let _ = rmp::encode::write_sint(bytes, number);
-    } else {
-        Encoder::append(bytes, |it| it.decimal(digits));
-    }
+    let (mut room, start) = ([0; 16], bytes.len());
+    let len = match digits.parse() {
+        Ok(number) => Encoder::fill(&mut room, |it| it.unsigned(number)),
+        Err(_) if let Ok(number @ ..0) = digits.parse() => {
+            Encoder::fill(&mut room, |it| it.signed(number))
+        }
+        Err(_) => return Encoder::append(bytes, |it| it.decimal(digits)),
+    };
+    bytes.extend_from_slice(&room);
+    bytes.truncate(start + len);
 }
 
 /// Whether text is a number as JSON writes them.

@@ -89,7 +89,10 @@ impl Row {
         tuple.values.clear();
         ranges.iter().for_each(|it| tuple.values.extend_from_slice(&named[it.clone()]));
         if self.is_open {
-            let _ = rmp::encode::write_map_len(&mut tuple.values, *others);
+            match *others {
+                len @ ..16 => tuple.values.push(0x80 | len as u8),
+                len => drop(rmp::encode::write_map_len(&mut tuple.values, len)),
+            }
             tuple.values.extend_from_slice(rest);
         }
         tuple

@@ -72,7 +72,13 @@ impl Expression {
 }
 
 impl Node {
-    /// The same as `evaluate`, with no call for a node that has no others.
+    /// The commonest nodes are worked out here, without the large frame that the others need.
+    #[inline(always)]
+    fn evaluate<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
+        let Self::Operation(operator, sides) = self else { return self.operand(scope) };
+        operator.apply(sides[0].operand(scope)?, sides[1].operand(scope)?, scope.arena)
+    }
+
     #[inline(always)]
     fn operand<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
         Ok(match self {
@@ -82,15 +88,18 @@ impl Node {
                 scope.record.and_then(|it| it.field(name)).map_or(Value::Null, Value::decode)
             }
             Self::Local(at) => scope.locals[*at],
-            _ => return self.evaluate(scope),
+            _ => return self.work_out(scope),
         })
     }
 
-    fn evaluate<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
+    #[inline(never)]
+    fn work_out<'a>(&'a self, scope: &mut Scope<'a>) -> Result<Value<'a>> {
         Ok(match self {
-            Self::Constant(_) | Self::Text(_) | Self::Field(_) | Self::Local(_) => {
-                self.operand(scope)?
-            }
+            Self::Constant(_)
+            | Self::Text(_)
+            | Self::Field(_)
+            | Self::Local(_)
+            | Self::Operation(..) => self.evaluate(scope)?,
             Self::Index(nodes) => nodes[0].evaluate(scope)?.index(nodes[1].evaluate(scope)?)?,
             Self::Has(map, key) => Value::Boolean(map.evaluate(scope)?.entry(key).is_some()),
             Self::Logic(decisive, sides) => {
@@ -110,9 +119,6 @@ impl Node {
             Self::If(nodes) => {
                 let holds = nodes[0].evaluate(scope)?.truth()? == Some(true);
                 nodes[if holds { 1 } else { 2 }].evaluate(scope)?
-            }
-            Self::Operation(operator, sides) => {
-                operator.apply(sides[0].evaluate(scope)?, sides[1].evaluate(scope)?, scope.arena)?
             }
             Self::Call(function, nodes) => function.call(&Self::all(nodes, scope)?, scope.arena)?,
             Self::Match(extracts, pattern, text) => match text.evaluate(scope)? {

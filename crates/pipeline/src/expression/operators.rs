@@ -60,8 +60,37 @@ macro_rules! checked {
 }
 
 impl Operator {
-    #[inline]
+    #[inline(always)]
     pub fn apply<'a>(
+        self,
+        left: Value<'a>,
+        right: Value<'a>,
+        arena: &'a Bump,
+    ) -> Result<Value<'a>> {
+        match (self, left, right) {
+            (
+                Equals | Differs | Less | AtMost | Greater | AtLeast,
+                Value::Integer(left),
+                Value::Integer(right),
+            ) => Ok(Value::Boolean(self.holds_for(left.cmp(&right)))),
+            _ => self.apply_to_any(left, right, arena),
+        }
+    }
+
+    /// For a comparison.
+    #[inline(always)]
+    fn holds_for(self, order: std::cmp::Ordering) -> bool {
+        match self {
+            Equals => order.is_eq(),
+            Differs => order.is_ne(),
+            Less => order.is_lt(),
+            AtMost => order.is_le(),
+            Greater => order.is_gt(),
+            _ => order.is_ge(),
+        }
+    }
+
+    fn apply_to_any<'a>(
         self,
         left: Value<'a>,
         right: Value<'a>,
@@ -70,10 +99,9 @@ impl Operator {
         let result = match (self, left, right) {
             (Equals | Differs, ..) => Some(Value::Boolean(left.equals(right) == (self == Equals))),
             (_, Value::Null, _) | (_, _, Value::Null) => Some(Value::Null),
-            (Less, ..) => left.compare(right).map(|it| Value::Boolean(it.is_lt())),
-            (AtMost, ..) => left.compare(right).map(|it| Value::Boolean(it.is_le())),
-            (Greater, ..) => left.compare(right).map(|it| Value::Boolean(it.is_gt())),
-            (AtLeast, ..) => left.compare(right).map(|it| Value::Boolean(it.is_ge())),
+            (Less | AtMost | Greater | AtLeast, ..) => {
+                left.compare(right).map(|it| Value::Boolean(self.holds_for(it)))
+            }
             (In, ..) => {
                 right.members()?.map(|mut all| Value::Boolean(all.any(|it| it.equals(left))))
             }
