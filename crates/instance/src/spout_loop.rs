@@ -28,13 +28,14 @@ pub struct Hooks<S: Spout> {
     /// After each pass, given whether another follows at once.
     pub after_pass: fn(&mut S, &mut Sending<S::Id>, bool) -> Result<()>,
     /// Before the barrier of a checkpoint, or its end.
-    pub seal: fn(&mut S, &mut Sending<S::Id>, Option<u64>) -> Result<Sealed>,
+    pub seal: Seal<S, S::Id>,
     /// When a checkpoint may have committed.
     pub commit: fn(&mut S, &Instance) -> Result<()>,
 }
 
-/// A source's positions, and the newest time that it has read.
-pub type Sealed = (BTreeMap<usize, Position>, Timestamp);
+/// Gives a source's positions, and the newest time that it has read.
+type Seal<S, Id> =
+    fn(&mut S, &mut Sending<Id>, Option<u64>) -> Result<(BTreeMap<usize, Position>, Timestamp)>;
 
 /// What a plain spout keeps from one attempt to the next.
 pub struct Pending<Id> {

@@ -35,7 +35,8 @@ fn key(draft: &mut Draft<'_>, by: Value<'_>) -> Option<Vec<[String; 2]>> {
                 names[side].clone(),
                 value,
             )?;
-            Some(draft.place(side, &name))
+            draft.place(side, &name);
+            Some(())
         });
         checked[0].and(checked[1])?;
         match [0, 1].map(|side| draft.inputs[side].schema.types.get(&names[side])) {

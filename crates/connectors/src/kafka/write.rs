@@ -102,10 +102,8 @@ impl Writer {
                 (Option::decode(staged)?, Option::decode(staged)?, Option::decode(staged)?);
             for (key, value) in Entries::of_map(staged.value()?).into_iter().flatten() {
                 let text = (value != [0xc0]).then(|| plain(value)).transpose()?;
-                let (value, headers) = (
-                    text.as_deref().map(bytes_of),
-                    record.headers.unwrap_or_else(OwnedHeaders::new),
-                );
+                let (value, headers) =
+                    (text.as_deref().map(bytes_of), record.headers.unwrap_or_default());
                 record.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
             }
             self.brokers.send(producer, record)?;

@@ -21,8 +21,8 @@ fn the_source_is_exact_and_is_purged_on_postgres() {
     std::fs::remove_dir_all(home.path("out")).unwrap();
     home.ardea("submit job.yaml --fresh").expect(0, &[]);
     until(|| {
-        sql(&server, "SELECT slot_name FROM pg_replication_slots WHERE active AND NOT temporary")
-            != ""
+        !sql(&server, "SELECT slot_name FROM pg_replication_slots WHERE active AND NOT temporary")
+            .is_empty()
     });
     assert!(!sql(&server, "SELECT slot_name FROM pg_replication_slots").contains(&slot));
     // A table that is quiet mustn't make the server keep its log.

@@ -7,6 +7,7 @@ import java.time.Duration;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.AggregateFunction;
 import org.apache.flink.api.common.serialization.AbstractDeserializationSchema;
+import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
@@ -67,7 +68,7 @@ final class KafkaJob {
             .setRecordSerializer(
                 KafkaRecordSerializationSchema.<byte[]>builder()
                     .setTopic(out)
-                    .<byte[]>setValueSerializationSchema(row -> row)
+                    .setValueSerializationSchema(new Bytes())
                     .build())
             .build();
     WatermarkStrategy<Click> time =
@@ -85,6 +86,13 @@ final class KafkaJob {
     @Override
     public Click deserialize(byte[] message) {
       return JSON.readValue(message);
+    }
+  }
+
+  private static final class Bytes implements SerializationSchema<byte[]> {
+    @Override
+    public byte[] serialize(byte[] row) {
+      return row;
     }
   }
 
