@@ -80,10 +80,12 @@ fn command(words: &str) -> Command {
 
 /// Runs a command, with its output on stderr.
 fn execute(command: &mut Command) -> Result<()> {
-    eprintln!("+ {command:?}");
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words = Vec::from_iter(words.map(|it| it.to_string_lossy())).join(" ");
+    eprintln!("+ {words}");
     let status = command.stdout(std::io::stderr()).status();
-    let status = status.with_context(|| format!("can't start {command:?}"))?;
-    ensure!(status.success(), "{command:?} ended with {status}");
+    let status = status.with_context(|| format!("can't start `{words}`"))?;
+    ensure!(status.success(), "`{words}` ended with {status}");
     Ok(())
 }
 

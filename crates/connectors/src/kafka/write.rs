@@ -10,7 +10,7 @@ use ardea_instance::{BadRecord, Batch, Instance, Record, Sink, SinkContext, Time
 use ardea_kafka::{Brokers, Log, PATIENCE, Producer};
 use ardea_operators::Layout;
 use ardea_operators::json::plain;
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseRecord, Producer as _};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
