@@ -166,7 +166,9 @@ impl Checkpoints {
     pub(crate) fn remove(self) -> Result<()> {
         self.purge()?;
         let root = Path::new(&self.place);
-        Ok(ardea_volume::of(root).map_or(Ok(()), |it| it.remove(root))?)
+        // A bucket has no folders.
+        let has_folder = ardea_volume::scheme(root) != Some("s3");
+        Ok(if has_folder { ardea_volume::of(root)?.remove(root) } else { Ok(()) }?)
     }
 
     /// A folder with some files of the newest manifest, which no running job can delete from.

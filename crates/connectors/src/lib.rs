@@ -27,10 +27,7 @@ pub use changes::Database;
 #[cfg(feature = "server")]
 pub use server::Server;
 
-/// The field that says what has happened to a row: `insert`, `update` or `delete`.
-pub const OPERATION: &str = "_op";
-/// Its value for a delete, encoded.
-pub const DELETE: &[u8] = b"\xa6delete";
+pub use ardea_operators::{DELETE, OPERATION};
 
 /// What an instance has opened. A clone has none, and neither has a plan.
 pub struct Live<T>(pub Option<T>);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, ensure};
 use ardea_instance::encoding::{Decoder, Encode, Encoder, Value as _};
 use ardea_instance::{BadRecord, Batch, Fatal, Instance, Record, Sink, SinkContext, Unavailable};
+use ardea_operators::NIL;
 use ardea_operators::json::{each_field, plain, unquote};
 use redis::{
     Client, Connection, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError,
@@ -221,7 +222,7 @@ impl Sink for Writer {
             let value = || {
                 record
                     .field(part)
-                    .filter(|it| *it != [0xc0])
+                    .filter(|it| *it != NIL)
                     .ok_or_else(|| BadRecord::error(format!("its key `{part}` is null")))
             };
             key += &if at % 2 == 0 { part.into() } else { plain(value()?)? };

@@ -35,7 +35,7 @@ pub use json::{JsonLines, Parse, Typed};
 pub use layout::{Compression, Layout};
 pub use merge::Merge;
 pub use parts::Parts;
-pub use row::Row;
+pub use row::{DELETE, NIL, OPERATION, Row};
 pub use split::Split;
 pub use stdout::{Stdout, stage_json};
 pub use window::{Grid, Span, Window};

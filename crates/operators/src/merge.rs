@@ -1,12 +1,11 @@
 //! Makes one record of a left and a right one, for joins whose fields are known only by name.
 
 use anyhow::Result;
-use ardea::encoding::{Decoder, Encode, Encoder, Entries};
+use ardea::encoding::{Encode, Encoder, Entries};
 use ardea::{Output, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::row::NIL;
-use crate::{Pairs, Row, Span};
+use crate::{DELETE, NIL, OPERATION, Pairs, Row, Span};
 
 /// The left record's fields, and then the right's. The key comes once, under the left's names.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,8 +31,7 @@ pub struct Merge {
 
 impl Pairs for Merge {
     fn row<'a>(&self, side: usize, values: &'a [u8]) -> Result<&'a [u8]> {
-        let deletes =
-            |it: (&str, &[u8])| it.0 == "_op" && Decoder::new(it.1).text() == Some("delete");
+        let deletes = |it| it == (OPERATION, DELETE);
         let is_delete =
             self.is_table && side == 1 && Entries::new(&self.fields[1], values).any(deletes);
         Ok(if is_delete { NIL } else { values })
@@ -64,7 +62,7 @@ impl Pairs for Merge {
             match key.iter().find(|it| it[1] == name) {
                 Some([name, _]) if left.is_none() => row.set(name, value),
                 Some(_) => {}
-                None if *is_table && name == "_op" => {}
+                None if *is_table && name == OPERATION => {}
                 None if lefts.iter().any(|it| it.0 == name)
                     || taken.iter().any(|it| it == name) =>
                 {

@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 /// The encoding of null.
 pub const NIL: &[u8] = &[0xc0];
 
+/// The field that says what has happened to a row: `insert`, `update` or `delete`.
+pub const OPERATION: &str = "_op";
+/// Its value for a delete, encoded.
+pub const DELETE: &[u8] = b"\xa6delete";
+
 /// A tuple while it is built. A field that is given no value is null.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Row {

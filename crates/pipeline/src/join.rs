@@ -83,11 +83,9 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     };
     let (is_table, prefix, taken) =
         (matches!(rule, Rule::Table), format!("{}_", right.name), left.schema.seen.clone());
-    let others = right
-        .schema
-        .seen
-        .iter()
-        .filter(|it| key.iter().all(|key| key[1] != **it) && !(is_table && *it == "_op"));
+    let others = right.schema.seen.iter().filter(|it| {
+        key.iter().all(|key| key[1] != **it) && !(is_table && *it == ardea_operators::OPERATION)
+    });
     let others =
         others.map(|it| if taken.contains(it) { format!("{prefix}{it}") } else { it.clone() });
     let edges = ["window_start", "window_end"]

@@ -8,8 +8,8 @@ use ardea_instance::encoding::{Decoder, Encoder, Entries, Value as _};
 use ardea_instance::hosting::Values;
 use ardea_instance::{BadRecord, Batch, Instance, Record, Sink, SinkContext, Timestamp};
 use ardea_kafka::{Brokers, Log, PATIENCE, Producer};
-use ardea_operators::Layout;
 use ardea_operators::json::plain;
+use ardea_operators::{Layout, NIL};
 use rdkafka::message::Header;
 use rdkafka::producer::{BaseRecord, Producer as _};
 use serde::{Deserialize, Serialize, Serializer};
@@ -101,7 +101,7 @@ impl Writer {
             (record.key, record.payload, record.timestamp) =
                 (Option::decode(staged)?, Option::decode(staged)?, Option::decode(staged)?);
             for (key, value) in Entries::of_map(staged.value()?).into_iter().flatten() {
-                let text = (value != [0xc0]).then(|| plain(value)).transpose()?;
+                let text = (value != NIL).then(|| plain(value)).transpose()?;
                 let (value, headers) =
                     (text.as_deref().map(bytes_of), record.headers.unwrap_or_default());
                 record.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
@@ -128,9 +128,9 @@ impl Sink for Writer {
     }
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
-        let given = |name: &str| record.field(name).filter(|it| *it != [0xc0]);
+        let given = |name: &str| record.field(name).filter(|it| *it != NIL);
         let key = given(&self.key).map(plain).transpose()?;
-        let (key, headers) = (key.as_deref().map(bytes_of), given(HEADERS).unwrap_or(&[0xc0]));
+        let (key, headers) = (key.as_deref().map(bytes_of), given(HEADERS).unwrap_or(NIL));
         let time = given(TIMESTAMP).map(|it| Timestamp::decode(&mut Decoder::new(it))).transpose();
         let time =
             time.map_err(|error| BadRecord::error(format!("can't read `{TIMESTAMP}`: {error}")))?;
