@@ -108,25 +108,29 @@ fn the_sink_is_exact_and_chooses_partitions_as_java_does_on_kafka() {
     assert_eq!(places(&written), places(&read(&server, "java", 5)));
 }
 
-fn an_aborted_batch_is_written_again(server: &Kafka) {
+/// The crash test kills the sink with its transaction open. This says whether the rest of the job was
+/// killed before the sink came back, so that the broker had to abort it.
+fn an_aborted_batch_is_written_again(server: &Kafka, topic: &str) -> bool {
     let home = Home::new();
-    server.create("aborted", 1).unwrap();
+    server.create(topic, 1).unwrap();
     home.job(&format!(
         "in: {{use: generate, count: 3}}
-         out: {{use: kafka.write, from: in, brokers: '{}', topic: aborted, properties: {{transaction.timeout.ms: 3000, message.timeout.ms: 3000}}}}",
+         out: {{use: kafka.write, from: in, brokers: '{}', topic: {topic}, properties: {{transaction.timeout.ms: 3000, message.timeout.ms: 3000}}}}",
         server.address
     ));
-    // The crash test kills the sink with its transaction open, and the rest is killed before its restart.
-    let end =
-        |isolation| consumer(server, isolation).fetch_watermarks("aborted", 0, PATIENCE).unwrap().1;
-    let (probe, run) = (consumer(server, "read_uncommitted"), home.start("job.yaml --crash-test"));
-    until(|| probe.fetch_watermarks("aborted", 0, PATIENCE).unwrap().1 >= 3);
+    let [committed, all] = ["read_committed", "read_uncommitted"].map(|it| consumer(server, it));
+    let end = |it: &BaseConsumer| it.fetch_watermarks(topic, 0, PATIENCE).unwrap().1;
+    let run = home.start("job.yaml --crash-test");
+    until(|| end(&all) >= 3);
     home.kill_all();
     drop(run);
-    until(|| end("read_committed") == end("read_uncommitted"));
-    assert_eq!(read(server, "aborted", 1).len(), 0, "the broker has aborted it");
-    home.ardea("run job.yaml").expect(0, &["resumes"]);
-    assert_eq!(Vec::from_iter(read(server, "aborted", 1).iter().map(n)), [0, 1, 2]);
+    until(|| end(&committed) == end(&all));
+    let was_aborted = read(server, topic, 1).is_empty();
+    if was_aborted {
+        home.ardea("run job.yaml").expect(0, &["resumes"]);
+    }
+    assert_eq!(Vec::from_iter(read(server, topic, 1).iter().map(n)), [0, 1, 2]);
+    was_aborted
 }
 
 fn new_partitions_are_read_from_their_start(server: &Kafka) {
@@ -298,7 +302,8 @@ fn the_coordinator_topic_registers_a_job(server: &Kafka) {
 #[test]
 fn the_cases_hold_on_kafka() {
     let server = &Kafka::start().unwrap();
-    an_aborted_batch_is_written_again(server);
+    let topics = ["aborted", "second", "third", "fourth", "fifth"];
+    assert!(topics.iter().any(|it| an_aborted_batch_is_written_again(server, it)));
     new_partitions_are_read_from_their_start(server);
     gaps_markers_and_tombstones_are_passed(server);
     offsets_that_are_gone_stop_the_job(server);

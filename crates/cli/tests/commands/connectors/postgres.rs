@@ -243,7 +243,7 @@ fn a_rust_topology_has_the_same_connectors_on_postgres() {
         .shuffle();
     let (out, running) = (topology.capture("out", rows), topology.start_crash_test().unwrap());
     for id in 4..20 {
-        out.wait_for(id - 1);
+        until(|| out.rows().iter().any(|it| it["id"] == id - 1));
         sql(&server, &format!("INSERT INTO orders VALUES ({id}, 0)"));
     }
     until(|| out.rows().last().is_some_and(|it| it["id"] == 19));
