@@ -66,9 +66,12 @@ impl<P: Parse> Format for JsonLines<P> {
 
     fn read(&mut self, block: Block, context: &mut SourceContext<File<Self>>) -> Result<usize> {
         let bytes = block.bytes;
-        block.each_line(context, |line, context| match self.0.json(&bytes[line.clone()]) {
-            Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it)),
-            Err(error) => Ok(()).inspect(|()| context.set_aside(&bytes[line], error)),
+        block.each_line(context, |line, context| {
+            match self.0.json(&bytes[line.clone()]) {
+                Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it))?,
+                Err(error) => context.set_aside(&bytes[line], error),
+            }
+            Ok(())
         })
     }
 }
@@ -110,7 +113,8 @@ impl Parse for Row {
         each_field(json, |name, value| {
             self.put(name, |bytes| match value.as_bytes()[0] {
                 b'"' if !has_escapes => {
-                    Ok(()).inspect(|()| pack_text(&value[1..value.len() - 1], bytes))
+                    pack_text(&value[1..value.len() - 1], bytes);
+                    Ok(())
                 }
                 _ => pack_within(value, 1, bytes),
             })

@@ -44,11 +44,6 @@ impl Row {
         Self { fields, is_open, ..Self::default() }
     }
 
-    /// The fields that have places of their own.
-    pub fn fields(&self) -> &[String] {
-        &self.fields
-    }
-
     /// Whether it has room for a value of this name.
     pub fn takes(&self, name: &str) -> bool {
         self.is_open || self.fields.iter().any(|it| it == name)
