@@ -2,9 +2,9 @@
 //!
 //! It is noted before a job starts, and removed when the topology is purged or a new job replaces it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, ensure};
 use ardea_cluster::{Client, Namespace};
 use ardea_plan::LogicalPlan;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ struct Leftover {
 }
 
 /// Each has a file of its own in a folder.
-fn all(folder: &Path) -> Result<Vec<(std::path::PathBuf, Leftover)>> {
+fn all(folder: &Path) -> Result<Vec<(PathBuf, Leftover)>> {
     let volume = ardea_volume::of(folder)?;
     let files =
         volume.list(folder)?.into_iter().filter(|it| it.extension().is_some_and(|it| it == "json"));
@@ -28,18 +28,28 @@ fn all(folder: &Path) -> Result<Vec<(std::path::PathBuf, Leftover)>> {
         .collect()
 }
 
-fn note(folder: &Path, leftover: &Leftover) -> Result<()> {
+fn note(folder: &Path, leftover: &Leftover) -> Result<PathBuf> {
     let path =
         folder.join(format!("{}-{}.json", ardea_runtime::clock().as_micros(), leftover.component));
     let volume = ardea_volume::of(folder)?;
     volume.make_folder(folder, true)?;
-    Ok(volume.create(&path, &mut &serde_json::to_vec(leftover)?[..]).map(drop)?)
+    Ok(volume.create(&path, &mut &serde_json::to_vec(leftover)?[..]).map(|_| path)?)
+}
+
+fn explain(error: &Error, note: &Path) -> String {
+    let note = note.display();
+    format!("{error:#}; the next start or purge tries again, unless you delete `{note}`")
 }
 
 impl Leftover {
+    fn of(plan: &LogicalPlan, job: &str) -> Vec<Self> {
+        let sources =
+            plan.components.iter().filter_map(|it| Some((it.name.clone(), it.leftover.clone()?)));
+        sources.map(|(component, place)| Self { job: job.to_owned(), component, place }).collect()
+    }
+
     fn remove(&self) -> Result<()> {
-        let removed = ardea_connectors::purge(self.place.clone(), &self.job, &self.component);
-        removed.map_err(|error| anyhow!("{error:#}; the next start or purge tries again"))
+        ardea_connectors::purge(self.place.clone(), &self.job, &self.component)
     }
 }
 
@@ -50,31 +60,35 @@ pub fn purge(namespace: &Namespace, name: &str) -> Result<()> {
         all(&folder)?.into_iter().filter_map(|(_, it)| Some((it.remove().err()?, it))),
     );
     Client::purge(namespace, name)?;
-    left.iter().try_for_each(|it| note(&folder, &it.1))?;
-    left.into_iter().next().map_or(Ok(()), |it| Err(it.0.context("its state has been deleted")))
+    let left = left.iter().map(|(error, it)| Ok(explain(error, &note(&folder, it)?)));
+    let left = left.collect::<Result<Vec<_>>>()?;
+    ensure!(left.is_empty(), "its state has been deleted: {}", left.join("\n"));
+    Ok(())
 }
 
-/// Notes those of a job that is about to start, and tries to remove those that it has no use for.
-pub fn begin(namespace: &Namespace, plan: &LogicalPlan, job: &str) -> Result<()> {
+/// Notes those of a plan that is about to run.
+pub fn expect(namespace: &Namespace, plan: &LogicalPlan, job: &str) -> Result<()> {
     let folder = namespace.leftovers(&plan.name);
-    let own = plan.components.iter().filter_map(|it| {
-        Some(Leftover {
-            job: job.to_owned(),
-            component: it.name.clone(),
-            place: it.leftover.clone()?,
-        })
-    });
-    let (own, old) = (Vec::from_iter(own), all(&folder)?);
-    own.iter()
-        .filter(|it| old.iter().all(|old| old.1 != **it))
-        .try_for_each(|it| note(&folder, it))?;
-    for (path, leftover) in old.into_iter().filter(|it| !own.contains(&it.1)) {
-        // The same source may only have a new password.
-        let is_replaced =
-            own.iter().any(|it| (&it.job, &it.component) == (&leftover.job, &leftover.component));
-        match if is_replaced { Ok(()) } else { leftover.remove() } {
+    let (mut own, old) = (Leftover::of(plan, job).into_iter(), all(&folder)?);
+    own.try_for_each(|it| {
+        if old.iter().any(|old| old.1 == it) { Ok(()) } else { note(&folder, &it).map(drop) }
+    })
+}
+
+/// Tries to remove those that a plan has no use for.
+pub fn tidy(namespace: &Namespace, plan: &LogicalPlan, job: &str) -> Result<()> {
+    let (own, noted) = (Leftover::of(plan, job), all(&namespace.leftovers(&plan.name))?);
+    for (path, old) in noted.into_iter().filter(|it| !own.contains(&it.1)) {
+        let removed =
+            match own.iter().find(|it| (&it.job, &it.component) == (&old.job, &old.component)) {
+                Some(new) if ardea_connectors::is_same_place(&new.place, &old.place) => Ok(()),
+                // It may be one server under two names, so this waits until the job is over.
+                Some(_) => continue,
+                None => old.remove(),
+            };
+        match removed {
             Ok(()) => ardea_volume::of(&path)?.remove(&path)?,
-            Err(error) => crate::say(&error.to_string()),
+            Err(error) => crate::say(&explain(&error, &path)),
         }
     }
     Ok(())

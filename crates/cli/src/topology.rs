@@ -93,7 +93,8 @@ pub fn start(
 ) -> anyhow::Result<Started> {
     let check = |job: &str| {
         Problems::check(ardea_pipeline::check_outputs(&description.plan, job))?;
-        crate::leftovers::begin(namespace, &description.plan, job)
+        crate::leftovers::expect(namespace, &description.plan, job)?;
+        crate::leftovers::tidy(namespace, &description.plan, job)
     };
     let started = ardea_cluster::submit(namespace, description, program, how, &check)?;
     if let Some(changes) = &started.resumes {

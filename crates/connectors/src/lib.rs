@@ -71,3 +71,8 @@ pub fn purge(leftover: serde_json::Value, job: &str, component: &str) -> anyhow:
         _ => anyhow::bail!("that needs Ardea built with `--features postgres`"),
     }
 }
+
+/// Whether two leftovers are in one database, whoever they name to log in as.
+pub fn is_same_place(one: &serde_json::Value, other: &serde_json::Value) -> bool {
+    ["host", "port", "database"].iter().all(|it| one["server"][it] == other["server"][it])
+}
