@@ -1,6 +1,7 @@
 //! Clients of a Kafka cluster, whose errors say whether to try again, and a compacted topic as a log.
 
 mod log;
+mod queue;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -10,6 +11,7 @@ use anyhow::{Error, Result};
 use ardea_instance::{Fatal, Unavailable};
 use ardea_plan::suggest;
 pub use log::Log;
+pub use queue::{Message, Queue};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};

@@ -5,8 +5,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use ardea_instance::Timestamp;
-use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use ardea_kafka::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::OPERATION;
@@ -45,7 +44,7 @@ fn add(name: &str, value: impl Serialize, json: &mut Vec<u8>) -> Result<()> {
     Ok(json.write_all(b",")?)
 }
 
-fn add_key(name: &str, message: &BorrowedMessage<'_>, json: &mut Vec<u8>) -> Result<()> {
+fn add_key(name: &str, message: &Message<'_>, json: &mut Vec<u8>) -> Result<()> {
     let key = message.key().map(show);
     // A key that is a whole number must equal that number in a value.
     match key.as_ref().and_then(|key| key.parse::<i64>().ok().filter(|it| it.to_string() == **key))
@@ -70,10 +69,11 @@ impl Reading {
     #[inline]
     pub fn json<'a>(
         &self,
-        message: &'a BorrowedMessage<'_>,
+        message: &'a Message<'_>,
+        (topic, partition): (&str, i32),
         json: &'a mut Vec<u8>,
     ) -> Result<&'a [u8]> {
-        let value = message.payload();
+        let value = message.value();
         if let (Some(value @ [b'{', ..]), Format::Json, None, []) =
             (value, self.format, &self.key, &self.fields[..])
         {
@@ -89,20 +89,15 @@ impl Reading {
             match &**name {
                 KEY => add_key(name, message, json)?,
                 HEADERS => {
-                    let headers = message.headers().into_iter().flat_map(Headers::iter);
-                    add(
-                        name,
-                        std::collections::BTreeMap::from_iter(
-                            headers.map(|it| (it.key, it.value.map(show))),
-                        ),
-                        json,
-                    )?;
+                    let headers = message
+                        .headers()
+                        .into_iter()
+                        .map(|(name, value)| (name.to_string_lossy(), value.map(show)));
+                    add(name, std::collections::BTreeMap::from_iter(headers), json)?;
                 }
-                TIMESTAMP => {
-                    add(name, message.timestamp().to_millis().map(Timestamp::from_millis), json)?
-                }
-                "_topic" => add(name, message.topic(), json)?,
-                "_partition" => add(name, message.partition(), json)?,
+                TIMESTAMP => add(name, message.timestamp().map(Timestamp::from_millis), json)?,
+                "_topic" => add(name, topic, json)?,
+                "_partition" => add(name, partition, json)?,
                 "_offset" => add(name, message.offset(), json)?,
                 _ => bail!("a message has no `{name}`"),
             }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_instance::{Fatal, Instance, Next, Source, SourceContext, Timestamp, Unavailable};
-use ardea_kafka::{Brokers, Consumer, PATIENCE, Watch};
+use ardea_kafka::{Brokers, Consumer, PATIENCE, Queue};
 use ardea_operators::{Parse, Row, Typed};
-use rdkafka::consumer::base_consumer::PartitionQueue;
+
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::message::{Format, Reading};
@@ -53,7 +53,7 @@ pub struct Position {
 
 struct Session {
     /// With whether each has been read to its end.
-    queues: HashMap<Partition, (PartitionQueue<Watch>, bool)>,
+    queues: HashMap<Partition, (Queue, bool)>,
     consumer: Arc<Consumer>,
     told: Vec<(Partition, Position)>,
     json: Vec<u8>,
@@ -208,13 +208,9 @@ impl Session {
         position: Position,
         instance: &Instance,
     ) -> Result<()> {
-        // A queue that is split off first gets all of its partition's messages.
-        let queue = self.consumer.split_partition_queue(&partition.topic, partition.number);
-        let (mut queue, waker) = (
-            queue.ok_or_else(|| Unavailable::error("a partition has no queue"))?,
-            instance.waker(),
-        );
-        queue.set_nonempty_callback(move || waker.wake());
+        let queue =
+            Queue::new(&self.consumer, &partition.topic, partition.number, instance.waker());
+        let queue = queue.ok_or_else(|| Unavailable::error("a partition has no queue"))?;
         self.consumer.incremental_assign(&one(
             partition,
             position.next.map_or(Offset::Beginning, Offset::Offset),
@@ -348,16 +344,18 @@ impl<P: Parse> Source for Reader<P> {
         );
         let mut polled = 0;
         let end = loop {
-            let message = match queue.poll(Duration::ZERO) {
-                Some(Ok(message)) if is_past(Some(message.offset()), position.end) => {
-                    return Ok(Next::Done);
-                }
-                Some(Ok(message)) => message,
-                other => break Some(other.and_then(Result::err)),
-            };
-            match reading.json(&message, &mut session.json).and_then(|it| parser.json(it)) {
+            let Some(message) = queue.poll() else { break Some(None) };
+            if let Some(error) = message.error() {
+                break Some(Some((error, message.offset())));
+            }
+            if is_past(Some(message.offset()), position.end) {
+                return Ok(Next::Done);
+            }
+            let json =
+                reading.json(&message, (&partition.topic, partition.number), &mut session.json);
+            match json.and_then(|it| parser.json(it)) {
                 Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it))?,
-                Err(error) => context.set_aside(message.payload().unwrap_or_default(), error),
+                Err(error) => context.set_aside(message.value().unwrap_or_default(), error),
             }
             context.place(|| place(message.offset()))?;
             (position.next, *is_at_end, polled) = (Some(message.offset() + 1), false, polled + 1);
@@ -368,16 +366,13 @@ impl<P: Parse> Source for Reader<P> {
         context.advance((position.next.unwrap_or_default() - first.unwrap_or_default()) as u64);
         match end {
             None => {}
-            Some(Some(KafkaError::PartitionEOF(_))) => {
+            Some(Some((Code::PartitionEOF, end))) => {
                 // This passes the markers of transactions too.
-                position.next =
-                    position.next.max(offset_of(&session.consumer.position()?, partition));
+                position.next = position.next.max(Some(end));
                 *is_at_end = true;
                 return Ok(if position.end.is_some() { Next::Done } else { Next::More });
             }
-            Some(Some(KafkaError::MessageConsumption(
-                Code::AutoOffsetReset | Code::OffsetOutOfRange,
-            ))) => {
+            Some(Some((Code::AutoOffsetReset | Code::OffsetOutOfRange, _))) => {
                 let ((gap, next), at) = (
                     session.gap(brokers, partition, position.next)?,
                     place(position.next.unwrap_or_default()),
@@ -395,7 +390,10 @@ impl<P: Parse> Source for Reader<P> {
                 position.next = Some(next);
             }
             Some(_) if polled > 0 => {}
-            Some(Some(error)) => return Err(brokers.explain(error, session.consumer.context())),
+            Some(Some((error, _))) => {
+                return Err(brokers
+                    .explain(KafkaError::MessageConsumption(error), session.consumer.context()));
+            }
             Some(None) => {
                 if Brokers::is_troubled(&session.consumer) {
                     brokers.partitions(&session.consumer, &partition.topic)?;
