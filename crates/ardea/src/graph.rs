@@ -101,7 +101,10 @@ impl Graph {
     ) -> Handle<B::Out<'static>> {
         let bolt =
             self.add(name, Kind::Bolt, wires, move |wiring| hosting::run_bolt(&build, wiring));
-        self.component(bolt.component).stateful = hosting::has_state::<B>();
+        let mut component = self.component(bolt.component);
+        component.stateful = hosting::has_state::<B>();
+        component.new_state = serde_json::to_value(B::State::default()).ok();
+        drop(component);
         bolt
     }
 

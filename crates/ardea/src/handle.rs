@@ -29,6 +29,12 @@ impl<T> Handle<T> {
         self
     }
 
+    /// Has the master set that number within bounds such as `1..=8`, from how busy they are.
+    pub fn autoscale(self, bounds: impl Into<plan::Autoscale>) -> Self {
+        self.graph.component(self.component).scale(bounds.into());
+        self
+    }
+
     /// Says what each of its instances needs.
     pub fn resources(self, resources: plan::Resources) -> Self {
         self.graph.component(self.component).resources = resources;

@@ -23,8 +23,8 @@ pub use ardea_instance::{
 };
 pub use ardea_operators::{Compression, File, Layout, Line, Parts, Span, Stdout, Window, words};
 pub use ardea_plan::{
-    Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources, Strategy,
-    TimeSource, TimeUnit,
+    Autoscale, Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources,
+    Strategy, TimeSource, TimeUnit,
 };
 /// Text that keeps up to 24 bytes in place, so that a short key or word needs no allocation.
 pub use compact_str::CompactString as Text;

@@ -6,8 +6,11 @@ mod manage;
 mod progress;
 mod report;
 mod run;
+mod savepoint;
 mod stored;
 mod topology;
+mod update;
+mod why;
 
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -49,14 +52,19 @@ impl Target {
 }
 
 #[derive(Args)]
-#[group(multiple = false)]
 struct Start {
     /// Go on with an interrupted job, even though its definition or its input has changed
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["fresh", "from_savepoint"])]
     resume: bool,
     /// Discard the state of an interrupted job, and start again
     #[arg(long)]
     fresh: bool,
+    /// Start a new job with the state and the positions of a savepoint
+    #[arg(long, value_name = "SAVEPOINT")]
+    from_savepoint: Option<String>,
+    /// Let this component lose what it has in the savepoint
+    #[arg(long, value_name = "COMPONENT", requires = "from_savepoint")]
+    allow_loss: Vec<String>,
 }
 
 impl Start {
@@ -171,6 +179,31 @@ enum Command {
         /// Only the container with this id
         #[arg(value_parser = |it: &str| it.trim_start_matches("container-").parse::<usize>())]
         container: Option<usize>,
+        /// Move it to another host
+        #[arg(long, requires = "container")]
+        elsewhere: bool,
+    },
+    /// Change a running topology's size, code or settings, and return once that is committed
+    Update(update::Update),
+    /// Say what limits or blocks a topology, and what would help
+    Why(Named),
+    /// Keep a topology's state under a name, for another job to start from
+    Savepoint {
+        #[command(flatten)]
+        topology: Named,
+        /// What to call it
+        savepoint: String,
+    },
+    /// List the savepoints
+    Savepoints {
+        #[command(flatten)]
+        target: Target,
+        /// Delete this one first
+        #[arg(long, value_name = "SAVEPOINT")]
+        delete: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Stop a topology at a checkpoint, and keep its state
     Kill {
@@ -198,6 +231,7 @@ enum Role {
         generation: u32,
         host: IpAddr,
         master: String,
+        revision: String,
     },
     YarnMaster,
     YarnContainer {
@@ -233,7 +267,7 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { topology, target, start, dry_run: false, verbose } => {
-            return run::run(&topology, &target.namespace()?, start.choice(), verbose);
+            return run::run(&topology, &target.namespace()?, &start, verbose);
         }
         Command::Run { topology, target, .. } => {
             target.namespace()?;
@@ -247,7 +281,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Submit { topology, target, start, queue, deactivated, json, .. } => {
             let mut namespace = target.namespace()?;
             queue.map(|it| namespace.choose_queue(it)).transpose().map_err(Problems::from)?;
-            manage::submit(&topology, &namespace, start.choice(), deactivated, json)
+            manage::submit(&topology, &namespace, &start, deactivated, json)
         }
         Command::List { target, json } => manage::list(&target.namespace()?, json),
         Command::Status(topology) => manage::status(&topology),
@@ -260,8 +294,17 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::State { topology, component } => stored::state(&topology, &component),
         Command::Activate(topology) => manage::command(&topology, Order::Pause(false)),
         Command::Deactivate(topology) => manage::command(&topology, Order::Pause(true)),
-        Command::Restart { topology, container } => {
+        Command::Restart { topology, container: Some(id), elsewhere: true } => {
+            manage::command(&topology, Order::Move(id))
+        }
+        Command::Restart { topology, container, .. } => {
             manage::command(&topology, Order::Restart(container))
+        }
+        Command::Update(update) => update.run(),
+        Command::Why(topology) => why::why(&topology),
+        Command::Savepoint { topology, savepoint } => savepoint::take(&topology, &savepoint),
+        Command::Savepoints { target, delete, json } => {
+            savepoint::list(&target.namespace()?, delete.as_deref(), json)
         }
         Command::Kill { topology, purge } => manage::kill(&topology, purge),
         Command::Schema => print(format!("{:#}", ardea_pipeline::json_schema())),
@@ -277,9 +320,9 @@ fn execute(command: Command) -> Result<ExitCode> {
 fn play(role: Role) -> Result<()> {
     match role {
         Role::Master { folder } => ardea_cluster::master::main(&folder),
-        Role::StreamManager { folder, container, generation, host, master } => {
+        Role::StreamManager { folder, container, generation, host, master, revision } => {
             ardea_cluster::container::main(
-                &folder,
+                (&folder, &revision),
                 Identity { container, generation },
                 host,
                 master,

@@ -5,17 +5,17 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ardea_cluster::{Choice, Client, Manner, Namespace, Snapshot};
+use ardea_cluster::{Client, Manner, Namespace, Snapshot};
 use ardea_master::{Command, Outcome, State, Status};
 use ardea_plan::{Place, Problems, suggest};
 use serde_json::json;
 
 use crate::report::{self, Notices, state, table};
 use crate::topology::Topology;
-use crate::{Named, print, quietly, say};
+use crate::{Named, Start, print, quietly, say};
 
 /// How long a command waits for a master that is being replaced.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 impl Named {
     pub fn client(&self) -> Result<Client> {
@@ -24,7 +24,7 @@ impl Named {
 }
 
 /// Says what a command has brought about.
-fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
+pub fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
     if json {
         print(format!("{:#}", report::to_json(name, snapshot)))
     } else {
@@ -35,14 +35,14 @@ fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
 pub fn submit(
     topology: &Topology,
     namespace: &Namespace,
-    choice: Choice,
+    start: &Start,
     deactivated: bool,
     json: bool,
 ) -> Result<()> {
     let ((description, program), mut notices) = (topology.load()?, Notices::default());
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
     let mut client =
-        crate::topology::start(namespace, &description, program, (manner, choice))?.client;
+        crate::topology::start(namespace, &description, program, (manner, start))?.client;
     client.application().inspect(|id| say(&format!("submitted as {id}")));
     client.on_wait = Some(say);
     let snapshot = client.watch(None, PATIENCE, |status| {
@@ -91,17 +91,23 @@ pub fn status(topology: &Named) -> Result<()> {
 
 /// Gives a command, and waits until every container has followed it.
 pub fn command(topology: &Named, command: Command) -> Result<()> {
+    let mut client = topology.client()?;
+    let before = client.status()?.status;
+    let restarts = |status: &Status, id: usize| {
+        status.containers.iter().find(|it| it.id == id).map(|it| it.restarts)
+    };
     let is_done = |status: &Status| match (&command, status.state) {
+        (&Command::Move(id), _) if restarts(status, id) == restarts(&before, id) => false,
         (Command::Pause(paused), state) => {
             state == if *paused { State::Paused } else { State::Running }
         }
         (_, state) => state != State::Starting,
     };
-    let mut client = topology.client()?;
-    let had_ended = client.status()?.status.has_ended();
+
     let snapshot =
         client.watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
-    if had_ended || snapshot.status.has_ended() && snapshot.status.state != State::Finished {
+    if before.has_ended() || snapshot.status.has_ended() && snapshot.status.state != State::Finished
+    {
         let cause = report::error(&snapshot.status).map(|it| format!("\n{it}")).unwrap_or_default();
         bail!(
             "`{}` has ended as {}; `ardea submit` starts it again{cause}",

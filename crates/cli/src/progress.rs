@@ -10,16 +10,18 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 /// It draws only on a terminal.
 pub struct Progress {
     bar: ProgressBar,
-    spouts: Vec<usize>,
+    spouts: Vec<String>,
     /// The sinks, if results would land on the bar.
-    sinks: Vec<usize>,
+    sinks: Vec<String>,
 }
 
 impl Progress {
     pub fn new(plan: &LogicalPlan) -> Self {
         let (components, on_screen) = (&plan.components, stdout().is_terminal());
-        let positions = |is_wanted: &dyn Fn(Kind) -> bool| {
-            Vec::from_iter((0..components.len()).filter(|&at| is_wanted(components[at].kind)))
+        let names = |is_wanted: &dyn Fn(Kind) -> bool| {
+            Vec::from_iter(
+                components.iter().filter(|it| is_wanted(it.kind)).map(|it| it.name.clone()),
+            )
         };
         let sizes = components.iter().flat_map(|component| match component.kind {
             _ if component.kind == Kind::Spout || component.grows => vec![None],
@@ -30,10 +32,10 @@ impl Progress {
             None => (ProgressBar::new_spinner(), "{spinner} {msg}  {elapsed}"),
         };
         bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));
-        let sinks = positions(&|kind| kind == Kind::Sink && on_screen);
+        let sinks = names(&|kind| kind == Kind::Sink && on_screen);
         Self {
             bar: bar.with_finish(ProgressFinish::AndClear),
-            spouts: positions(&Kind::is_spout),
+            spouts: names(&Kind::is_spout),
             sinks,
         }
     }
@@ -42,14 +44,15 @@ impl Progress {
         if status.components.is_empty() {
             return;
         }
-        let counts = |&at: &usize| &status.components[at].1;
+        let counts =
+            |name: &String| status.components.iter().find(|it| it.0 == *name).map(|it| &it.1);
         let (read, tuples) = self
             .spouts
             .iter()
-            .map(counts)
+            .filter_map(counts)
             .fold((0, 0), |(read, tuples), it| (read + it.progress, tuples + it.emitted));
         let all_read = self.bar.length().is_some_and(|total| read >= total);
-        if all_read || self.sinks.iter().any(|sink| counts(sink).received > 0) {
+        if all_read || self.sinks.iter().filter_map(counts).any(|it| it.received > 0) {
             return self.bar.finish_and_clear();
         }
         let rate = HumanCount((tuples as f64 / elapsed.as_secs_f64()) as u64);

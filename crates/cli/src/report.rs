@@ -33,6 +33,15 @@ pub fn state(status: &Status) -> String {
     format!("{:?}", status.state).to_lowercase()
 }
 
+/// The change of plan that is under way.
+pub fn change(status: &Status) -> Option<String> {
+    let (title, awaited) = status.change.as_ref()?;
+    Some(format!(
+        "{title}: under way{}",
+        awaited.as_ref().map(|it| format!(", and waits for {it}")).unwrap_or_default()
+    ))
+}
+
 pub fn error(status: &Status) -> Option<&String> {
     if let Some(Outcome::Failed(cause)) = &status.outcome { Some(cause) } else { None }
 }
@@ -55,6 +64,7 @@ pub fn to_json(name: &str, Snapshot { master, status, waiting, application }: &S
         "components": Map::from_iter(components),
         "checkpoints": status.checkpoints,
         "blocked": status.blocked,
+        "update": change(status),
         "notices": Vec::from_iter(status.notices.iter().map(|it| &it.1)),
     })
 }
@@ -96,6 +106,7 @@ pub fn describe(name: &str, Snapshot { master, status, application, .. }: &Snaps
         parts
             .into_iter()
             .chain(notices)
+            .chain(change(status))
             .chain(status.blocked.iter().map(blocked))
             .chain(error(status).map(|it| format!("error: {it}"))),
     )

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use ardea_cluster::{Choice, Logs, Manner, Namespace, Started};
+use ardea_cluster::{Logs, Manner, Namespace, Started};
 use ardea_linux::process;
 use ardea_master::{Outcome, Status};
 use ardea_plan::{Place, Problems};
@@ -16,15 +16,15 @@ use signal_hook::iterator::Signals;
 
 use crate::progress::Progress;
 use crate::report::{Notices, counts};
-use crate::say;
 use crate::topology::Topology;
+use crate::{Start, say};
 
 const INTERRUPTED: u8 = 130;
 
 pub fn run(
     topology: &Topology,
     namespace: &Namespace,
-    choice: Choice,
+    start: &Start,
     verbose: bool,
 ) -> Result<ExitCode> {
     if !namespace.is_local() {
@@ -35,7 +35,7 @@ pub fn run(
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
     let Started { mut client, leash, .. } =
-        crate::topology::start(namespace, &description, program, (Manner::Foreground, choice))?;
+        crate::topology::start(namespace, &description, program, (Manner::Foreground, start))?;
     thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();

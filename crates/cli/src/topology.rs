@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use ardea_cluster::{Choice, Manner, Namespace, Started};
+use ardea_cluster::{Manner, Namespace, Savepoint, Started};
 use ardea_plan::{Overrides, Place, Problems};
 use ardea_runtime::{Description, Program, Values};
 
@@ -13,25 +13,32 @@ use ardea_runtime::{Description, Program, Values};
 pub struct Topology {
     /// A .yaml file, or an executable that was built with Ardea
     #[arg(value_name = "TOPOLOGY")]
-    path: PathBuf,
-    /// Fill ${NAME} in YAML, or a field of an executable's configuration
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
-    set: Vec<(String, String)>,
+    pub path: PathBuf,
     /// Call the topology this
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
+    /// Kill each source and sink at every step of a commit, to show that the result stays the same
+    #[arg(long)]
+    pub crash_test: bool,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+// What a topology is given, at a start or an update.
+#[derive(clap::Args, Clone)]
+pub struct Options {
+    /// Fill ${NAME} in YAML, or a field of an executable's configuration
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
+    pub set: Vec<(String, String)>,
     /// Use this many containers
     #[arg(long, value_name = "N")]
     containers: Option<NonZeroUsize>,
     /// Give a component this many instances
     #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<NonZeroUsize>)]
     parallelism: Vec<(String, NonZeroUsize)>,
-    /// Kill each source and sink at every step of a commit, to show that the result stays the same
-    #[arg(long)]
-    crash_test: bool,
     /// Arguments for an executable
     #[arg(last = true)]
-    arguments: Vec<OsString>,
+    pub arguments: Vec<OsString>,
 }
 
 fn pair<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
@@ -40,24 +47,31 @@ fn pair<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
     Ok((name.to_owned(), value.parse().map_err(why)?))
 }
 
+impl Options {
+    pub fn overrides(&self) -> Overrides {
+        let parallelism =
+            self.parallelism.iter().map(|(name, it)| (name.clone(), it.get())).collect();
+        Overrides {
+            containers: self.containers.map(usize::from),
+            parallelism,
+            ..Overrides::default()
+        }
+    }
+}
+
 impl Topology {
     /// The checked plan, and the program that hosts its instances.
     pub fn load(&self) -> Result<(Description, Program), Problems> {
         let (place, values) =
-            (Place::named(self.path.to_string_lossy()), self.set.iter().cloned().collect());
+            (Place::named(self.path.to_string_lossy()), self.options.set.iter().cloned().collect());
         let overrides = Overrides {
             name: self.name.clone(),
             crash_test: self.crash_test,
-            containers: self.containers.map(usize::from),
-            parallelism: self
-                .parallelism
-                .iter()
-                .map(|(name, it)| (name.clone(), it.get()))
-                .collect(),
+            ..self.options.overrides()
         };
         let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
         if extension == "yaml" || extension == "yml" {
-            if !self.arguments.is_empty() {
+            if !self.options.arguments.is_empty() {
                 return Err(place
                     .problem("YAML takes no arguments; use `--set NAME=VALUE`")
                     .into());
@@ -77,7 +91,7 @@ impl Topology {
         }
         let program = Program {
             path: Path::new(".").join(&self.path).into(),
-            arguments: self.arguments.clone(),
+            arguments: self.options.arguments.clone(),
             values,
         };
         Ok((program.describe(overrides)?, program))
@@ -89,14 +103,25 @@ pub fn start(
     namespace: &Namespace,
     description: &Description,
     program: Program,
-    how: (Manner, Choice),
+    (manner, start): (Manner, &crate::Start),
 ) -> anyhow::Result<Started> {
     let check = |job: &str| {
         Problems::check(ardea_pipeline::check_outputs(&description.plan, job))?;
         crate::leftovers::expect(namespace, &description.plan, job)?;
         crate::leftovers::tidy(namespace, &description.plan, job)
     };
-    let started = ardea_cluster::submit(namespace, description, program, how, &check)?;
+    let origin = start
+        .from_savepoint
+        .as_ref()
+        .map(|it| Savepoint::find(namespace, it)?.origin(namespace, start.allow_loss.clone()));
+    let how = (manner, start.choice(), origin.transpose()?);
+    let started = ardea_cluster::submit(
+        namespace,
+        description,
+        program,
+        (how.0, how.1, how.2.as_ref()),
+        &check,
+    )?;
     if let Some(changes) = &started.resumes {
         let changes = changes.iter().map(|it| format!("\n  {}", it.replace("would be", "is")));
         let name = &description.plan.name;

@@ -14,6 +14,9 @@ struct Config {
     #[serde(default)]
     set_aside: bool,
     memory: Option<u64>,
+    rate: Option<f64>,
+    /// The most instances that the bolt autoscales to.
+    most: Option<usize>,
 }
 
 #[derive(Tuple)]
@@ -75,6 +78,13 @@ impl Tally for New {
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
+struct Less {
+    n: u64,
+}
+
+impl Tally for Less {}
+
 impl Tally for String {
     fn add(&mut self, _: u64) {
         *self = "x".repeat(20 << 20);
@@ -88,6 +98,10 @@ impl<S: Tally> Bolt for Work<S> {
     type Out<'a> = Row;
     type State = S;
 
+    fn open(&mut self, _: &mut Context<Self>) -> Result<()> {
+        if self.0.ends_with("broken") { Err(ardea::Error::msg("no such database")) } else { Ok(()) }
+    }
+
     fn execute(&mut self, row: Row, state: &mut S, context: &mut Context<Self>) -> Result<()> {
         state.add(row.text.parse().unwrap_or_else(|_| std::process::exit(3)));
         match self.0.as_str() {
@@ -95,6 +109,12 @@ impl<S: Tally> Bolt for Work<S> {
                 return context.set_timer(Timer::Clock(Timestamp::now() + Duration::from_secs(2)));
             }
             "slow" => std::thread::sleep(Duration::from_millis(10)),
+            // The variable or the file has the milliseconds.
+            "moody" => {
+                let millis =
+                    std::env::var("DELAY").or_else(|_| std::fs::read_to_string("delay"))?;
+                std::thread::sleep(Duration::from_millis(millis.parse().unwrap_or(1)));
+            }
             _ => {}
         }
         context.emit(row)
@@ -107,10 +127,16 @@ impl<S: Tally> Bolt for Work<S> {
 
 fn build<S: Tally>(topology: &mut Topology, config: Config) {
     let rows = topology.source("rows", config.clone());
+    let rows = config.rate.into_iter().fold(rows, |rows, it| rows.rate(it));
     let job = config.job.clone();
     let mut work = topology
         .bolt("work", rows.fields(["key"]), move || Work::<S>(job.clone(), Default::default()));
     work = if config.set_aside { work.set_aside_on_error() } else { work };
+    let window = Duration::from_secs(3);
+    work = config
+        .most
+        .into_iter()
+        .fold(work, |work, max| work.autoscale(ardea::Autoscale { min: 1, max, window }));
     let resources = ardea::Resources::default();
     work = work.resources(ardea::Resources {
         memory: config.memory.unwrap_or(resources.memory),
@@ -125,6 +151,7 @@ fn main() -> Result<()> {
     let config: Config = topology.config()?;
     match config.job.as_str() {
         "totals-new" => build::<New>(&mut topology, config),
+        "totals-less" => build::<Less>(&mut topology, config),
         "large" | "totals-text" => build::<String>(&mut topology, config),
         _ => build::<Old>(&mut topology, config),
     }

@@ -18,7 +18,7 @@ use crate::Namespace;
 use crate::objects::{self, Objects};
 
 /// The version of manifests and plans.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const MANIFESTS: &str = "manifests";
 pub const PLANS: &str = "plans";
 const FILES: &str = "files";
@@ -89,7 +89,7 @@ impl Checkpoints {
             .with_context(|| format!("can't use the checkpoint store `{}`", self.place))
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.call(|it| it.list(folder))
     }
 
@@ -111,7 +111,7 @@ impl Checkpoints {
     }
 
     /// A draft, named `.NAME.RANDOM`, goes when `NAME` would.
-    fn delete(&self, folder: &str, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
+    pub(crate) fn delete(&self, folder: &str, is_doomed: impl Fn(&str) -> bool) -> Result<()> {
         let is_doomed = |name: &str| {
             is_doomed(
                 name.strip_prefix('.').and_then(|it| it.rsplit_once('.')).map_or(name, |it| it.0),
@@ -169,6 +169,22 @@ impl Checkpoints {
         // A bucket has no folders.
         let has_folder = ardea_volume::scheme(root) != Some("s3");
         Ok(if has_folder { ardea_volume::of(root)?.remove(root) } else { Ok(()) }?)
+    }
+
+    /// Takes in the files of a folder that [`pin`](Self::pin) has made.
+    pub(crate) fn adopt(&self, folder: &Path) -> Result<()> {
+        let names =
+            fs::read_dir(folder)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned()));
+        let names = names.collect::<Result<Vec<_>>>()?;
+        for (name, files) in names.iter().zip(self.direct.iter().cycle()) {
+            fs::hard_link(folder.join(name), files.join(name))?;
+        }
+        let folder = self.direct.as_deref().unwrap_or(folder);
+        ardea_runtime::Store::upload(
+            self,
+            folder,
+            &Vec::from_iter(names.iter().map(String::as_str)),
+        )
     }
 
     /// A folder with some files of the newest manifest, which no running job can delete from.

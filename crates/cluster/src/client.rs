@@ -8,7 +8,7 @@ use ardea_master::{Command, Outcome, Status};
 use ardea_plan::{Problems, check_name, suggest};
 use ardea_runtime::link;
 
-use crate::connection::{self, Tls, receive, send, within};
+use crate::connection::{self, Connection, Tls, receive, send, within};
 use crate::master::Call;
 use crate::package::{LOGS, PACKAGE, Package, discard, is_hidden};
 use crate::platform::{Life, Platform};
@@ -19,6 +19,9 @@ use crate::{Logs, Namespace, mistake};
 const REVIVALS: u32 = 2;
 /// A wait for the scheduler needs no explaining until it is this long.
 const QUIET: Duration = Duration::from_millis(2500);
+
+/// A master that says nothing for this long is called again.
+pub(crate) const SILENCE: Duration = Duration::from_secs(10);
 
 /// A topology's status, and who gave it.
 pub struct Snapshot {
@@ -40,11 +43,11 @@ impl From<Status> for Snapshot {
 
 /// One run of a topology.
 pub struct Client {
-    namespace: Namespace,
-    name: String,
-    run: String,
+    pub(crate) namespace: Namespace,
+    pub(crate) name: String,
+    pub(crate) run: String,
     registry: Registry,
-    platform: Box<dyn Platform>,
+    pub(crate) platform: Box<dyn Platform>,
     revivals: u32,
     /// Why the scheduler was last yet to start a master.
     waiting: Option<String>,
@@ -114,7 +117,7 @@ impl Client {
         crate::Checkpoints::open(namespace, name)?.remove()
     }
 
-    fn folder(&self) -> PathBuf {
+    pub(crate) fn folder(&self) -> PathBuf {
         self.namespace.runs(&self.name).join(&self.run)
     }
 
@@ -171,36 +174,47 @@ impl Client {
         patience: Duration,
         mut until: impl FnMut(&Status) -> bool,
     ) -> Result<Snapshot> {
+        let place = self.name.clone();
+        let watched = self.with_master(patience, async |connection, pid, heard_at| {
+            send(connection, &Call::Watch(command.clone())).await?;
+            loop {
+                let answer: Result<Status, String> =
+                    within(patience.min(SILENCE), receive(connection)).await?;
+                let status = answer.map_err(|refusal| mistake(&place, refusal))?;
+                (command, *heard_at) = (None, Instant::now());
+                if status.has_ended() || until(&status) {
+                    return Ok(Snapshot {
+                        master: (!status.has_ended()).then_some(pid),
+                        ..status.into()
+                    });
+                }
+            }
+        })?;
+        Ok(Snapshot { application: self.application(), ..watched.unwrap_or_else(Snapshot::from) })
+    }
+
+    /// Talks to one master after another until that works, or returns the last status of a run that has ended.
+    /// `talk` gets the master's process, and notes when it has heard from it.
+    pub(crate) fn with_master<T>(
+        &mut self,
+        patience: Duration,
+        mut talk: impl AsyncFnMut(&mut Connection, u32, &mut Instant) -> Result<T>,
+    ) -> Result<Result<T, Status>> {
         let (runtime, mut heard_at) = (connection::runtime()?, Instant::now());
         loop {
             let attempt =
                 self.read().and_then(|Registration { status, master, protocol, .. }| {
                     if status.has_ended() {
-                        return Ok(status.into());
+                        return Ok(Err(status));
                     }
                     link::check(&protocol)
                         .map_err(|it| mistake(&self.namespace, it.to_string()))?;
-                    let (master, tls) = (
-                        master.context("it has no master yet")?,
-                        Tls::new(&Package::read(&self.folder())?.credentials)?,
-                    );
-                    let patience = patience.min(Duration::from_secs(10));
+                    let master = master.context("it has no master yet")?;
+                    let tls = Tls::new(&Package::read(&self.folder())?.credentials)?;
                     runtime.block_on(async {
-                        let mut connection = within(patience, tls.connect(&master.address)).await?;
-                        send(&mut connection, &Call::Watch(command.clone())).await?;
-                        loop {
-                            let answer: Result<Status, String> =
-                                within(patience, receive(&mut connection)).await?;
-                            let status =
-                                answer.map_err(|refusal| mistake(&self.namespace, refusal))?;
-                            (command, heard_at) = (None, Instant::now());
-                            if status.has_ended() || until(&status) {
-                                return Ok(Snapshot {
-                                    master: (!status.has_ended()).then_some(master.pid),
-                                    ..status.into()
-                                });
-                            }
-                        }
+                        let mut connection =
+                            within(patience.min(SILENCE), tls.connect(&master.address)).await?;
+                        talk(&mut connection, master.pid, &mut heard_at).await.map(Ok)
                     })
                 });
             match attempt {
@@ -212,9 +226,7 @@ impl Client {
                     bail!("can't reach the master of `{}`: {error:#}", self.name)
                 }
                 Err(error) if !error.is::<Problems>() => self.see_to_master(heard_at.elapsed()),
-                settled => {
-                    return settled.map(|it| Snapshot { application: self.application(), ..it });
-                }
+                settled => return settled,
             }
         }
     }

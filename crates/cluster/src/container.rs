@@ -25,9 +25,14 @@ use crate::{Checkpoints, local, log};
 const ORPHANED: u64 = 3600;
 
 /// Runs a container of the run in this folder under the local scheduler, until it is given up or the run ends.
-pub fn main(folder: &Path, identity: Identity, host: IpAddr, master: String) -> Result<()> {
-    let package = Package::read(folder)?;
-    let (logs, cache) = (package.logs(), package.file("checkpoints").join(host.to_string()));
+pub fn main(
+    (folder, revision): (&Path, &str),
+    identity: Identity,
+    host: IpAddr,
+    master: String,
+) -> Result<()> {
+    let package = Package::read_revision(folder, revision)?;
+    let (logs, cache) = (package.logs(), package.shared("checkpoints").join(host.to_string()));
     logs.named(&format!("container-{}", identity.container)).keep();
     let served =
         serve(&package, identity, Site { host, logs, cache, is_local: true }, master, &|| ());
@@ -81,6 +86,7 @@ pub(crate) fn serve(
         runtime: runtime.handle().clone(),
         stream_manager: sender.clone(),
         contacts,
+        boards: Default::default(),
     };
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     thread::spawn(move || follower.follow(master));

@@ -16,8 +16,10 @@ mod package;
 mod platform;
 mod registry;
 mod resume;
+mod savepoint;
 pub mod state;
 mod submit;
+mod update;
 pub mod yarn;
 
 pub use checkpoints::Checkpoints;
@@ -25,6 +27,7 @@ pub use client::{Client, Snapshot};
 pub use config::Namespace;
 pub use logs::Logs;
 pub use resume::Choice;
+pub use savepoint::{Origin, Savepoint};
 pub use submit::{Manner, Started, submit};
 
 /// Writes a line to this process's log.

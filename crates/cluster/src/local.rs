@@ -89,7 +89,7 @@ fn command(
 /// Starts a master, unless there is one. The master holds a lock, as its stdin, and touches the
 /// file as it runs. One that hasn't for a heartbeat timeout is killed.
 pub fn revive(package: &Package) -> io::Result<()> {
-    let lock = File::options().append(true).create(true).open(package.file(MASTER_LOCK))?;
+    let lock = File::options().append(true).create(true).open(package.shared(MASTER_LOCK))?;
     let is_frozen =
         lock.metadata()?.modified()?.elapsed().is_ok_and(|it| it > package.heartbeat_timeout);
     if lock.try_lock().is_ok() {
@@ -108,7 +108,7 @@ pub fn revive(package: &Package) -> io::Result<()> {
 /// Shows, for as long as this process runs, that the master isn't frozen.
 pub fn keep_touching(package: &Package) -> io::Result<()> {
     let (lock, period) = (
-        File::open(package.file(MASTER_LOCK))?,
+        File::open(package.shared(MASTER_LOCK))?,
         Duration::from_secs(2).min(package.heartbeat_timeout / 5),
     );
     thread::spawn(move || {
@@ -177,7 +177,12 @@ impl Scheduler for Local {
 
     fn cancel(&mut self, _: usize) {}
 
-    fn launch(&mut self, grant: &str, Identity { container, generation }: Identity) {
+    fn launch(
+        &mut self,
+        grant: &str,
+        Identity { container, generation }: Identity,
+        revision: &str,
+    ) {
         let (Some(host), log) = (
             self.granted.remove(grant),
             self.package.logs().named(&format!("container-{container}")),
@@ -189,8 +194,12 @@ impl Scheduler for Local {
             generation.to_string(),
             host.address.to_string(),
             self.address.clone(),
+            revision.to_owned(),
         ];
-        let child = command(&self.package, &host, STREAM_MANAGER, grant, &log)
+        let package =
+            Package::read_revision(&self.package.folder(), revision).map_err(io::Error::other);
+        let child = package
+            .and_then(|it| command(&it, &host, STREAM_MANAGER, grant, &log))
             .and_then(|mut it| it.args(arguments).spawn());
         watch(&self.master, grant.to_owned(), move || {
             child

@@ -1,5 +1,6 @@
 //! The master's process: it takes the next epoch, listens, and drives the state machine.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::net::IpAddr;
 use std::path::Path;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ardea_linux::process;
-use ardea_master::{Command, Event, Manifest, Master, Orders, Outcome, Status};
+use ardea_master::{Command, Event, Manifest, Master, Orders, Outcome, Status, Update};
 use ardea_runtime::{Description, Input, Scheduler, clock, drive};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -27,6 +28,8 @@ pub(crate) enum Call {
     Container,
     /// Statuses go back, or a refusal.
     Watch(Option<Command>),
+    /// What the update would do goes back, or a refusal.
+    Preview(Box<Update>),
 }
 
 /// Runs the master of the run in this folder, under the local scheduler.
@@ -58,7 +61,7 @@ pub(crate) fn lead<S: Scheduler>(
 ) -> Result<()> {
     process::set_name("master");
     process::raise_file_limit();
-    let Description { plan, packing } = read_json(&package.file(PLAN))?;
+
     let (listener, address) = connection::listen(host)?;
     let mut registry = Registry::open(&package.namespace, &package.name)?;
     let own = Some(MasterAddress { address: address.clone(), pid: std::process::id() });
@@ -75,13 +78,22 @@ pub(crate) fn lead<S: Scheduler>(
         runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone())))
     });
 
+    let read = |revision: &String| {
+        Ok((revision.clone(), read_json(&package.shared(revision).join(PLAN))?))
+    };
+    let plans = record.revisions().map(read).collect::<Result<HashMap<String, Description>>>()?;
     let store = Checkpoints::open(&package.namespace, &package.name)?;
     let (claimed, manifest) = claim_manifest(&store, &mut registry, package, epoch)?;
     let ((manifests, queue), events) = (mpsc::channel(), sender.clone());
     let committer = thread::spawn(move || commit::serve(&store, claimed, queue, &events));
     let mut scheduler = scheduler(address);
-    let master =
-        Master::new((plan, packing), (epoch, record, manifest), scheduler.grants(), clock());
+    let master = Master::new(
+        |it| (plans[it].plan.clone(), plans[it].packing.clone()),
+        (epoch, record, manifest),
+        scheduler.grants(),
+        clock(),
+    );
+    drop(plans);
     let mut logged = status.notices.last().map_or(0, |it| it.0);
     drive(
         master,
@@ -178,6 +190,11 @@ async fn answer(mut connection: Connection, master: mpsc::Sender<Input>) -> Resu
                 tell(Input::Report(report, Box::new(move |it| drop(orders.send(Some(it))))))
             };
             converse(connection, outgoing, Duration::MAX, hear).await
+        }
+        Call::Preview(update) => {
+            let (answer, preview) = tokio::sync::oneshot::channel();
+            tell(Input::Preview(update, Box::new(|it| drop(answer.send(it)))))?;
+            connection::send(&mut connection, &preview.await?).await
         }
         Call::Watch(command) => {
             let (statuses, outgoing) = watch::channel(None::<Result<Arc<Status>, String>>);

@@ -1,7 +1,7 @@
 //! A stream manager's connections to the others: one for each pair, made again whenever it breaks.
 //!
 //! Whichever end knows the other's address calls. The newest connection replaces the one before,
-//! unless it comes from a generation that has been replaced.
+//! unless it comes from a generation that has been replaced. Each stage has its own connections.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -35,11 +35,15 @@ pub struct Peers {
     pub listener: Option<std::net::TcpListener>,
     pub runtime: Handle,
     pub stream_manager: mpsc::Sender<Input>,
-    pub contacts: Arc<BTreeMap<usize, UnboundedSender<Contact>>>,
+    /// By stage and container. A link ends when it is taken out.
+    pub contacts: Arc<Mutex<BTreeMap<(u64, usize), UnboundedSender<Contact>>>>,
+    /// The board of each stage.
+    pub boards: BTreeMap<u64, Arc<Shared<Board>>>,
 }
 
 /// What all links share.
 struct Common {
+    stage: u64,
     own: Peer,
     tls: Tls,
     board: Shared<Board>,
@@ -56,19 +60,22 @@ struct Link {
 }
 
 impl Network for Peers {
-    fn start(&mut self, bridges: BTreeMap<usize, Bridge>, board: Shared<Board>) {
+    fn start(&mut self, stage: u64, bridges: BTreeMap<usize, Bridge>, board: Shared<Board>) {
         wake_politely();
         self.runtime.spawn(async { wake_politely() });
         self.tls.buffer = (BUFFERS / bridges.len()).clamp(4 << 10, 128 << 10);
         let (own, tls, unheard) = (self.own.clone(), self.tls.clone(), bridges.len().into());
+        let held =
+            Arc::downgrade(self.boards.entry(stage).or_insert_with(|| Arc::new(board.clone())));
         let common = Arc::new(Common {
+            stage,
             own,
             tls,
             board,
             unheard,
             stream_manager: self.stream_manager.clone(),
         });
-        let (mut links, mut contacts) = (Vec::new(), BTreeMap::new());
+        let mut links = Vec::new();
         for (container, bridge) in bridges {
             let link = Link {
                 bridge: bridge.into(),
@@ -79,34 +86,48 @@ impl Network for Peers {
             let (link, (sender, receiver)) = (Arc::new(link), unbounded_channel());
             self.runtime.spawn(link.clone().tend(receiver));
             links.push(link);
-            contacts.insert(container, sender);
+            lock(&self.contacts).insert((stage, container), sender);
         }
-        self.contacts = Arc::new(contacts);
+        std::thread::spawn(move || watch_rings(&links, &common.board, || held.strong_count() == 0));
+        let Some(listener) = self.listener.take() else { return };
         let (contacts, own) = (self.contacts.clone(), self.own.identity);
         let accept = move |mut connection: Connection| {
             let contacts = contacts.clone();
             async move {
-                let (peer, callee): (Peer, Identity) = receive(&mut connection).await?;
-                let link = contacts.get(&peer.identity.container).filter(|_| callee == own);
+                let (peer, callee, stage): (Peer, Identity, u64) = receive(&mut connection).await?;
+                let link = lock(&contacts)
+                    .get(&(stage, peer.identity.container))
+                    .filter(|_| callee == own)
+                    .cloned();
                 link.and_then(|it| it.send((peer, Some(connection))).ok()).context("a wrong number")
             }
         };
-        self.runtime
-            .spawn(self.tls.clone().serve(self.listener.take().expect("one start"), accept));
-        std::thread::spawn(move || watch_rings(&links, &common.board));
+        self.runtime.spawn(self.tls.clone().serve(listener, accept));
     }
 
-    fn meet(&mut self, peers: Vec<Peer>) {
-        for peer in peers {
-            let _ = self.contacts[&peer.identity.container].send((peer, None));
+    fn stop(&mut self, stage: u64) {
+        lock(&self.contacts).retain(|it, _| it.0 != stage);
+        self.boards.remove(&stage).map(Arc::unwrap_or_clone).inspect(|it| it.doorbell.force());
+    }
+
+    fn meet(&mut self, peers: &[Peer]) {
+        let contacts = lock(&self.contacts);
+        for (stage, peer) in
+            self.boards.keys().flat_map(|stage| peers.iter().map(move |it| (*stage, it)))
+        {
+            contacts.get(&(stage, peer.identity.container)).map(|it| it.send((peer.clone(), None)));
         }
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic under this lock")
+}
+
 /// Sleeps on the bridges' doorbell, and moves what the rings have to the links.
-fn watch_rings(links: &[Arc<Link>], board: &Board) -> ! {
+fn watch_rings(links: &[Arc<Link>], board: &Board, is_over: impl Fn() -> bool) {
     let (mut is_open, mut looked_at) = (false, Instant::now());
-    loop {
+    while !is_over() {
         let (dozing, eager) = (std::mem::take(&mut is_open), looked_at.elapsed() >= DOZE);
         looked_at = if eager { Instant::now() } else { looked_at };
         let wanted = Reason::BATCH | Reason::CREDIT;
@@ -121,7 +142,7 @@ fn watch_rings(links: &[Arc<Link>], board: &Board) -> ! {
                         link.has_output.notify_one();
                     }
                 }
-                is_open && !dozing
+                is_open && !dozing || is_over()
             },
         );
     }
@@ -129,7 +150,7 @@ fn watch_rings(links: &[Arc<Link>], board: &Board) -> ! {
 
 impl Link {
     fn bridge(&self) -> MutexGuard<'_, Bridge> {
-        self.bridge.lock().expect("no panic under this lock")
+        lock(&self.bridge)
     }
 
     /// Keeps a connection to the newest generation of one container.
@@ -162,7 +183,7 @@ impl Link {
         mut accepted: Option<Connection>,
         bridged: &mut Option<Identity>,
     ) -> ! {
-        let Common { own, tls, board, .. } = &*self.common;
+        let Common { stage, own, tls, board, .. } = &*self.common;
         // If both ends called at once, each would drop its own call for the other's.
         let pause = Duration::from_millis(if own.identity.container < peer.identity.container {
             50
@@ -178,7 +199,7 @@ impl Link {
                     }
                     None => {
                         let mut connection = tls.connect(&peer.address).await?;
-                        send(&mut connection, &(own, peer.identity)).await?;
+                        send(&mut connection, &(own, peer.identity, stage)).await?;
                         within(Duration::from_secs(20), receive::<bool>(&mut connection))
                             .await
                             .map(|_| connection)?
@@ -192,7 +213,7 @@ impl Link {
             };
             let error = attempt.await.expect_err("it ends only when it fails");
             self.bridge().disconnect();
-            if failures == 1 {
+            if failures == 2 {
                 crate::log(format!(
                     "no connection to container {}: {error:#}",
                     peer.identity.container
@@ -239,7 +260,7 @@ impl Link {
         self.bridge().receive(bytes)?;
         self.heard.call_once(|| {
             if self.common.unheard.fetch_sub(1, Relaxed) == 1 {
-                let _ = self.common.stream_manager.send(Input::Linked);
+                let _ = self.common.stream_manager.send(Input::Linked(self.common.stage));
             }
         });
         Ok(bytes.len())

@@ -28,6 +28,8 @@ pub struct Package {
     pub namespace: Namespace,
     pub name: String,
     pub run: String,
+    /// Empty for the submit. Each update to new code has a package of its own, in a folder of this name.
+    pub revision: String,
     pub credentials: Credentials,
     /// The `ardea` executable.
     pub ardea: OsString,
@@ -57,7 +59,11 @@ pub fn discard(path: &Path) {
 impl Package {
     /// Reads the package in a run's folder.
     pub fn read(folder: &Path) -> Result<Self> {
-        read_json(&folder.join(PACKAGE).join(SETTINGS))
+        Self::read_revision(folder, "")
+    }
+
+    pub fn read_revision(folder: &Path, revision: &str) -> Result<Self> {
+        read_json(&folder.join(PACKAGE).join(revision).join(SETTINGS))
     }
 
     /// The run's folder.
@@ -65,7 +71,13 @@ impl Package {
         self.namespace.runs(&self.name).join(&self.run)
     }
 
+    /// A file of this revision.
     pub fn file(&self, name: &str) -> PathBuf {
+        self.shared(&self.revision).join(name)
+    }
+
+    /// A file of the whole run.
+    pub fn shared(&self, name: &str) -> PathBuf {
         self.folder().join(PACKAGE).join(name)
     }
 

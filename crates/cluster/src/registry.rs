@@ -8,7 +8,7 @@ use crate::Namespace;
 use crate::state::StateManager;
 
 /// The version of what is stored.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
@@ -39,7 +39,13 @@ impl Registration {
         }
         let Head { format } = serde_json::from_slice(bytes)?;
         ensure!(format <= FORMAT, "it has format {format}, from a newer Ardea; use that");
-        let entry: Self = serde_json::from_slice(bytes)?;
+        let mut entry: Self = serde_json::from_slice(bytes)?;
+        if format == 1 {
+            // What is now the record's book stood in the record itself.
+            let mut whole: serde_json::Value = serde_json::from_slice(bytes)?;
+            whole["record"]["book"] = whole["record"].clone();
+            entry = Self { format: FORMAT, ..serde_json::from_value(whole)? };
+        }
         ardea_plan::check_name(&entry.run, "a run").map_err(anyhow::Error::msg)?;
         Ok(entry)
     }

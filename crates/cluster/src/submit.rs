@@ -14,7 +14,7 @@ use crate::connection::Credentials;
 use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{FORMAT, Registration, Registry};
-use crate::{Checkpoints, Choice, Client, Namespace, mistake, resume};
+use crate::{Checkpoints, Choice, Client, Namespace, Origin, mistake, resume};
 
 /// How long a run that is ending may keep its name.
 const ENDING: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ pub fn submit(
     namespace: &Namespace,
     description: &Description,
     program: Program,
-    (manner, choice): (Manner, Choice),
+    (manner, choice, origin): (Manner, Choice, Option<&Origin>),
     check: &dyn Fn(&str) -> Result<()>,
 ) -> Result<Started> {
     let (name, runs) = (&description.plan.name, namespace.runs(&description.plan.name));
@@ -56,6 +56,7 @@ pub fn submit(
         namespace: namespace.clone(),
         name: name.clone(),
         run: platform.name_run(description)?,
+        revision: String::new(),
         credentials: Credentials::generate()?,
         ardea: std::env::current_exe()?.into(),
         program,
@@ -77,8 +78,13 @@ pub fn submit(
         ..Registration::default()
     };
     let store = Checkpoints::open(namespace, name)?;
-    let resumes =
-        resume::begin(&store, (&package.run, earlier.as_ref()), &description.plan, choice, check)?;
+    let resumes = resume::begin(
+        &store,
+        (&package.run, earlier.as_ref()),
+        &description.plan,
+        (choice, origin),
+        check,
+    )?;
     entry.record.paused = manner == Manner::Deactivated;
     let registered = stage(&mut package, &mut *platform, description)
         .with_context(unwritable)

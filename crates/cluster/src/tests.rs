@@ -224,6 +224,6 @@ fn a_stored_manifest_and_its_plan_open() {
     assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
     let stored = include_bytes!("../samples/plan-1.json");
     let content =
-        serde_json::to_value(unseal::<crate::resume::Definition>(stored).unwrap()).unwrap();
+        serde_json::to_value(unseal::<ardea_master::Definition>(stored).unwrap()).unwrap();
     assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
 }

@@ -73,8 +73,10 @@ impl Acks {
 
     #[inline]
     fn queue(&mut self, root: u64, edges: u64) {
-        let lane = self.lanes[spout_of(root)].as_mut().expect("a lane to each spout upstream");
-        lane.backlog.push_back((u128::from(root) | u128::from(edges) << 64).to_le_bytes());
+        // A ticket from before a change of plan may be of a spout that is gone.
+        if let Some(Some(lane)) = self.lanes.get_mut(spout_of(root)) {
+            lane.backlog.push_back((u128::from(root) | u128::from(edges) << 64).to_le_bytes());
+        }
     }
 
     /// Sends as much as the rings take.

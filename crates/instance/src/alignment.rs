@@ -66,7 +66,7 @@ impl Alignment {
             Marker::Begin(_) => {}
             Marker::Barrier(checkpoint) => {
                 self.expect(checkpoint);
-                self.lanes[at].at_barrier = checkpoint == self.newest;
+                self.lanes[at].at_barrier = checkpoint == self.newest && self.pending;
             }
             Marker::Watermark(time) | Marker::Idle(time) | Marker::End(time) => {
                 lane.watermark = lane.watermark.max(time);
@@ -84,9 +84,18 @@ impl Alignment {
         }
     }
 
-    /// The checkpoint whose barrier every input has given.
-    pub fn aligned(&self) -> Option<u64> {
-        (self.pending && self.lanes.iter().all(|it| it.at_barrier)).then_some(self.newest)
+    /// Learns that no barrier up to this one is of any more use.
+    pub fn pass(&mut self, committed: u64) {
+        if committed >= self.newest {
+            self.release();
+            self.newest = committed;
+        }
+    }
+
+    /// The checkpoint whose barrier every input has given. Without checkpoints, one that has ended gives none.
+    pub fn aligned(&self, has_checkpoints: bool) -> Option<u64> {
+        let is_there = |it: &Lane| it.at_barrier || it.ended && !has_checkpoints;
+        (self.pending && self.lanes.iter().all(is_there)).then_some(self.newest)
     }
 
     /// Goes on after a checkpoint.

@@ -5,19 +5,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ardea_plan::Lane;
-use ardea_state::Alarm;
+use ardea_state::{Alarm, State};
 use ardea_transport::{Assembler, Fragment, Frame, FrameKind, Order, Reader, Throughput};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::alignment::Alignment;
 use crate::envelope::edge;
 use crate::executor::Executor;
+use crate::heat::Heat;
 use crate::inbox::{Inbox, Inlet};
 use crate::instance::Stopped;
 use crate::marker::Marker;
+use crate::memory::Memory;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::sink::Publisher;
+use crate::ticket::Mailbox;
 use crate::tuple::Origin;
 use crate::wiring::Wiring;
 use crate::{Bolt, Timestamp};
@@ -33,13 +36,18 @@ type AsPublisher<B> = fn(&mut B) -> &mut dyn Publisher;
 
 /// Runs one instance of a bolt to its end.
 pub fn run_bolt<B: Bolt>(build: impl Fn() -> B, wiring: Wiring) -> Result<()> {
-    wiring.attempts(|wiring| BoltLoop::run(&build, None, wiring))
+    BoltLoop::run(build, None, wiring)
 }
 
 pub struct BoltLoop<'a, B: Bolt> {
     pub(crate) wiring: &'a Wiring,
     pub(crate) executor: Executor<B>,
     pub(crate) alignment: Alignment,
+    memory: &'a mut Memory<B::State>,
+    /// If its inputs come by key.
+    heat: Option<Heat>,
+    /// Until this checkpoint is committed it has no ticks or alarms, whose tuples would be left behind.
+    pub(crate) halted_at: u64,
     pace: Pace,
     throughput: Throughput,
     /// The period, and the next one's time.
@@ -59,9 +67,23 @@ pub struct BoltLoop<'a, B: Bolt> {
 
 impl<'a, B: Bolt> BoltLoop<'a, B> {
     pub fn run(
+        build: impl Fn() -> B,
+        publisher: Option<AsPublisher<B>>,
+        wiring: Wiring,
+    ) -> Result<()> {
+        let mut memory = Memory::default();
+        wiring.attempts(|wiring, kept| {
+            wiring.stand_by(|| memory.preload(wiring))?;
+            BoltLoop::attempt(&build, publisher, wiring, (&mut memory, kept))
+        })
+    }
+
+    /// Without checkpoints an attempt ends only for a change of plan, and the bolt is `kept` with its tickets.
+    fn attempt(
         build: impl FnOnce() -> B,
         publisher: Option<AsPublisher<B>>,
         wiring: &'a Wiring,
+        (memory, kept): (&'a mut Memory<B::State>, &mut Option<(B, Mailbox)>),
     ) -> Result<()> {
         let mut outbox = Outbox::new(wiring)?;
         if outbox.is_finished() {
@@ -70,9 +92,15 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         let (plan, component) = (&wiring.assignment.plan, wiring.component());
         let origins = Vec::from_iter(component.inputs.iter().map(|it| Origin::of_input(plan, it)));
         let mut inbox = Inbox::new(wiring, false)?;
+        let (is_new, mailbox) = (kept.is_none(), || Mailbox::new(wiring.board(), wiring.salt()));
+        let (bolt, state) =
+            (kept.take().unwrap_or_else(|| (build(), mailbox())), memory.restore(wiring)?);
         let mut this = Self {
             wiring,
-            executor: Executor::new(build(), outbox, wiring),
+            executor: Executor::new(bolt, state, outbox, wiring),
+            memory,
+            heat: component.is_keyed().then(Heat::new),
+            halted_at: 0,
             alignment: Alignment::new(inbox.lanes(plan)),
             pace: Pace::new(),
             throughput: Throughput::default(),
@@ -85,22 +113,30 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
             holding: None,
             weighed_at: Instant::now(),
         };
-        this.restore()?;
-        match this.serve(&mut inbox, &origins) {
-            Err(error) if error.is::<Stopped>() => this.settle().and(Err(error)),
-            ended => ended,
+        this.open(is_new)?;
+        let ended = this.serve(&mut inbox, &origins);
+        if ended.as_ref().is_err_and(|it| it.is::<Stopped>()) {
+            this.settle()?;
+            let Executor { bolt, mailbox: used, state, .. } = &mut this.executor;
+            *kept = bolt
+                .take_if(|_| !plan.is_checkpointed())
+                .map(|it| (it, std::mem::replace(used, mailbox())));
+            this.memory.own = Some(std::mem::replace(state, State::new(0)));
         }
+        ended
     }
 
     fn serve(&mut self, inbox: &mut Inbox, origins: &[Origin]) -> Result<()> {
         let (channels, attempt) = (inbox.inlets.len(), self.wiring.assignment.attempt.number);
+        let board = self.wiring.board();
         loop {
             let mut now = Instant::now();
             self.chores(now)?;
             self.follow_markers()?;
-            if self.is_drained && attempt == 0 {
+            if self.is_drained && !self.wiring.assignment.plan.is_checkpointed() {
                 return Ok(());
             }
+            let preloads = self.memory.is_wanted(&board) && self.memory.preload(self.wiring)?;
             let (eager, mut idle) = (inbox.is_eager(now), true);
             for (at, inlet) in inbox.inlets.iter_mut().enumerate() {
                 let watermark = self.executor.outbox.instance.watermark;
@@ -132,9 +168,10 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
                     .next_alarm()
                     .map(|it| now + Duration::from_micros(wait(it) as u64));
                 let held = self.holding.map(|_| now + SINK_FLUSH);
-                inbox.sleep(
-                    [self.tick.map(|it| it.1), retry, alarm, held].into_iter().flatten().min(),
-                );
+                let timers =
+                    [self.tick.map(|it| it.1), alarm].into_iter().filter(|_| !self.is_halted());
+                let deadline = timers.chain([retry, held, preloads.then_some(now)]).flatten().min();
+                board.idle.time(|| inbox.sleep(deadline));
             }
         }
     }
@@ -145,6 +182,9 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         let Inlet { reader, wire, assembler, .. } = inlet;
         let (board, salt) = (self.executor.outbox.instance.board.clone(), wire.salt());
         let started = self.pace.begin();
+        if let Some(heat) = self.heat.as_mut().filter(|it| it.due <= started) {
+            heat.sample(reader, (self.executor.shape, origin), &*self.wiring.link)?;
+        }
         let (mut frames, mut others, mut outcome) = (0, 0, Ok(()));
         let mut ahead = (0..LOOKAHEAD).fold(0, |ahead, _| self.prefetch(reader, ahead));
         board.reading.store(wire.slot.number + 1, Relaxed);
@@ -226,21 +266,28 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         self.executor.execute(origin, &message, || edge(salt, reader.cursor())).map(|()| true)
     }
 
+    fn is_halted(&self) -> bool {
+        self.halted_at > self.executor.outbox.instance.board.committed.load(Relaxed)
+    }
+
     fn chores(&mut self, now: Instant) -> Result<()> {
         self.executor.outbox.instance.check_stop()?;
         self.alignment.stirred |= self.executor.mailbox.deliver(&mut self.executor.outbox)?;
         if self.executor.outbox.instance.board.take(Order::Checkpoint) {
             self.follow_master()?;
         }
-        if let Some((period, due)) = self.tick.filter(|&(_, due)| due <= now) {
+        if let Some((period, due)) = self.tick.filter(|&(_, due)| due <= now && !self.is_halted()) {
             self.executor.for_each_state(B::tick)?;
             let (next, now) = (due + period, Instant::now());
             self.tick = Some((period, if next > now { next } else { now + period }));
         }
-        if self.executor.next_alarm().is_some() {
+        if self.executor.next_alarm().is_some() && !self.is_halted() {
             self.executor.fire(true, Timestamp::now())?;
         }
-        self.weigh(now)?;
+        // A preload that takes too much is given up, and doesn't fail the job.
+        if !self.memory.is_wanted(&self.executor.outbox.instance.board) {
+            self.weigh(now)?;
+        }
         self.executor.outbox.instance.place(String::new)?;
         let outbox = &mut self.executor.outbox;
         outbox.publish();

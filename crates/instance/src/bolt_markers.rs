@@ -10,7 +10,7 @@ use crate::bolt::has_state;
 use crate::bolt_loop::BoltLoop;
 use crate::executor::Executor;
 use crate::marker::is_last;
-use crate::record::show_key;
+use crate::memory::excess;
 use crate::saver::Kind;
 use crate::sink::Publisher;
 use crate::wiring::Word;
@@ -33,17 +33,12 @@ impl<B: Bolt> BoltLoop<'_, B> {
         }
     }
 
-    /// Goes back to the attempt's checkpoint, and opens the bolt.
-    pub(crate) fn restore(&mut self) -> Result<()> {
-        let (attempt, folder) =
-            (&self.wiring.assignment.attempt, self.wiring.assignment.folder.as_ref());
-        self.executor
-            .state
-            .restore(folder, &attempt.snapshot.state, show_key)
-            .map_err(Fatal::from_error)?;
+    /// Begins an attempt, and opens the bolt if it is new.
+    pub(crate) fn open(&mut self, is_new: bool) -> Result<()> {
+        let attempt = &self.wiring.assignment.attempt;
         self.executor.outbox.instance.watermark =
             attempt.snapshot.watermark.map_or(Timestamp::MIN, Timestamp);
-        self.executor.call(B::open)?;
+        is_new.then(|| self.executor.call(B::open)).transpose()?;
         self.with_publisher(|publisher, instance| publisher.recover(instance, attempt))?;
         self.follow_master()
     }
@@ -53,6 +48,7 @@ impl<B: Bolt> BoltLoop<'_, B> {
         let instance = &mut self.executor.outbox.instance;
         self.is_blocked = instance.is_blocked()?;
         self.alignment.expect(instance.board.barrier.load(Relaxed));
+        self.alignment.pass(instance.board.committed.load(Relaxed));
         self.alignment.stirred = true;
         Ok(())
     }
@@ -74,7 +70,10 @@ impl<B: Bolt> BoltLoop<'_, B> {
                 idle && held.is_none(),
             )?;
         }
-        match self.alignment.aligned() {
+        let has_checkpoints = self.wiring.assignment.plan.is_checkpointed();
+        match self.alignment.aligned(has_checkpoints) {
+            Some(_) if self.is_drained && !has_checkpoints => Ok(()),
+            Some(barrier) if !has_checkpoints => self.halt(barrier),
             Some(checkpoint) if self.is_ready()? => self.checkpoint(checkpoint),
             Some(_) => Ok(()),
             None => self.stop_holding(),
@@ -128,7 +127,19 @@ impl<B: Bolt> BoltLoop<'_, B> {
         Ok(())
     }
 
+    /// Without checkpoints, a barrier shows that all before it has been processed, for a change of plan.
+    fn halt(&mut self, barrier: u64) -> Result<()> {
+        self.executor.call(|bolt, context| bolt.flush(Timestamp::MAX, context))?;
+        self.executor.mailbox.deliver(&mut self.executor.outbox)?;
+        self.executor.outbox.send_barrier(barrier)?;
+        self.settle()?;
+        self.alignment.release();
+        self.halted_at = barrier;
+        Ok(self.wiring.link.tell(Word::Snapshot(barrier, Box::default()))?)
+    }
+
     fn checkpoint(&mut self, checkpoint: u64) -> Result<()> {
+        self.halted_at = if is_last(checkpoint) { u64::MAX } else { 0 };
         self.executor.report_changes()?;
         self.executor.call(|bolt, context| bolt.flush(Timestamp::MAX, context))?;
         self.executor.outbox.send_barrier(checkpoint)?;
@@ -136,7 +147,7 @@ impl<B: Bolt> BoltLoop<'_, B> {
         self.is_full = self.with_publisher(|publisher, instance| publisher.publish(instance))?;
         let output = self.with_publisher(|publisher, instance| publisher.seal(instance, last))?;
         let Executor { state, outbox, .. } = &mut self.executor;
-        if let Some((changes, whole)) = state.save().map_err(Fatal::from_error)? {
+        if let Some((changes, whole)) = state.save(checkpoint).map_err(Fatal::from_error)? {
             outbox.instance.saver().write(Kind::State { whole }, changes)?;
         }
         let snapshot = Snapshot {
@@ -158,12 +169,11 @@ impl<B: Bolt> BoltLoop<'_, B> {
             return Ok(());
         }
         self.weighed_at = now;
-        match ardea_linux::memory::private_bytes().filter(|&used| used > limit / 10 * 9) {
+        match excess(&self.wiring.assignment) {
             None => Ok(()),
             Some(used) => Err(Fatal::error(format!(
-                "it takes {} MiB with the state of {} keys, and its limit is {} MiB; raise its `memory` or \
+                "it takes {used} MiB with the state of {} keys, and its limit is {} MiB; raise its `memory` or \
                  its parallelism, or let its state expire, and then resume the job",
-                used >> 20,
                 self.executor.state.values.count(),
                 limit >> 20
             ))),

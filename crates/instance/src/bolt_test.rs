@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place};
-use ardea_transport::{Counts, Encoder, Layout, key};
+use ardea_transport::{Arena, Counts, Encoder, key};
 use serde_json::Value;
 
 use crate::envelope::{Envelope, Roots, Shape};
@@ -24,7 +24,11 @@ impl Link for Nobody {
         Ok(())
     }
 
-    fn next_attempt(&self) -> Option<ardea_state::Attempt> {
+    fn next_attempt(&self) -> Option<Assignment> {
+        None
+    }
+
+    fn preload(&self) -> Option<ardea_state::Preload> {
         None
     }
 }
@@ -80,11 +84,13 @@ impl<B: Bolt> BoltTest<B> {
                 board: 0,
                 wires,
                 attempt,
+                awaits: None,
+                finished: false,
                 folder,
                 memory: u64::MAX,
                 is_isolated: false,
             },
-            arena: Layout::new(1).create().expect("shared memory"),
+            arena: Arena::create(1).expect("shared memory").0,
             link: std::sync::Arc::new(Nobody),
             choosers: HashMap::new(),
         };
@@ -99,7 +105,11 @@ impl<B: Bolt> BoltTest<B> {
             }));
             outbox.routes.push(vec![Route::tap(Origin::of("test", stream), chooser)]);
         }
-        let (executor, build) = (Executor::new(build(), outbox, &wiring), Box::new(build));
+        let bolt = (build(), crate::ticket::Mailbox::new(wiring.board(), 0));
+        let (executor, build) = (
+            Executor::new(bolt, ardea_state::State::new(wiring.salt()), outbox, &wiring),
+            Box::new(build),
+        );
         Self { build, executor, key: Vec::new(), keep_bolt: false, opened: false, emitted }
     }
 

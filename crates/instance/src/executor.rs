@@ -34,15 +34,20 @@ pub struct Executor<B: Bolt> {
 }
 
 impl<B: Bolt> Executor<B> {
-    pub fn new(bolt: B, outbox: Outbox, wiring: &Wiring) -> Self {
+    pub fn new(
+        (bolt, mailbox): (B, Mailbox),
+        state: State<B::State>,
+        outbox: Outbox,
+        wiring: &Wiring,
+    ) -> Self {
         let (component, plan) = (wiring.component(), &wiring.assignment.plan);
         let shape = Shape::of(plan, wiring.assignment.instance.component);
         Self {
             bolt: Some(bolt),
             outbox,
-            mailbox: Mailbox::new(wiring.board(), wiring.salt()),
+            mailbox,
             shape,
-            state: State::new(wiring.salt()),
+            state,
             is_careful: shape.timed || component.expiry.is_some() || component.sets_aside,
             expiry: component.expiry.map(micros),
             sets_aside: component.sets_aside,
@@ -234,7 +239,7 @@ impl<B: Bolt> Executor<B> {
             let first = |&it: &Alarm| self.state.timers[it as usize].first().unwrap_or(i64::MAX);
             let alarm = self.alarms(by_clock).min_by_key(first).expect("a kind of timer");
             let Some(next) = Some(first(&alarm)).filter(|&it| it < before.0) else { return Ok(()) };
-            let State { values, timers } = &mut self.state;
+            let State { values, timers, .. } = &mut self.state;
             if let Some((time, hash)) =
                 timers[alarm as usize].pop(next + 1, &mut key, |it| values.prefetch(it))
             {
@@ -288,7 +293,7 @@ impl<B: Bolt> Executor<B> {
         self.outbox.instance.has_ended = true;
         let mut key = Vec::new();
         for alarm in [Alarm::EventTime, Alarm::Clock] {
-            while let State { values, timers } = &mut self.state
+            while let State { values, timers, .. } = &mut self.state
                 && let Some((time, hash)) =
                     timers[alarm as usize].pop(i64::MAX, &mut key, |it| values.prefetch(it))
             {

@@ -54,7 +54,9 @@ enum Rule {
     Turns(usize),
     One(usize),
     Field(usize),
-    Fields(Vec<usize>),
+    /// The same after a rescale, with the owner of each bucket.
+    Bucket(usize, Box<[u16]>),
+    Fields(Vec<usize>, Box<[u16]>),
     Partial {
         fields: Vec<usize>,
         sent: Vec<u64>,
@@ -84,8 +86,11 @@ impl Route {
             (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => {
                 Rule::Turns(channel.from.index % instances)
             }
-            (Planned::Fields(_), _) if origin.key.len() == 1 => Rule::Field(origin.key[0]),
-            (Planned::Fields(_), _) => Rule::Fields(origin.key),
+            (Planned::Fields(_), _) => match (&origin.key[..], &reader.owners.0[..]) {
+                (&[position], []) => Rule::Field(position),
+                (&[position], owners) => Rule::Bucket(position, owners.into()),
+                _ => Rule::Fields(origin.key, reader.owners.buckets(instances).into()),
+            },
             (Planned::PartialKey(_), _) => {
                 Rule::Partial { fields: origin.key, sent: vec![0; instances] }
             }
@@ -117,6 +122,10 @@ impl Route {
             Rule::Field(position) => {
                 let hash = tuple.hash_field(*position, 0);
                 Some((key_owner(hash, self.instances), hash))
+            }
+            Rule::Bucket(position, owners) => {
+                let hash = tuple.hash_field(*position, 0);
+                Some((owners[key_owner(hash, owners.len())].into(), hash))
             }
             Rule::Turns(last) => {
                 *last = if *last + 1 == self.instances { 0 } else { *last + 1 };
@@ -150,9 +159,9 @@ impl Route {
                     "`emit_direct` needs a direct grouping, and `{reader}` has another"
                 )));
             }
-            (Rule::Fields(fields), _) => {
+            (Rule::Fields(fields, owners), _) => {
                 hash = hash_of(fields);
-                chosen.push(key_owner(hash, instances));
+                chosen.push(owners[key_owner(hash, owners.len())].into());
             }
             (Rule::Partial { fields, sent }, _) => {
                 let hash = hash_of(fields);
@@ -168,7 +177,7 @@ impl Route {
                 scratch.set(tuple);
                 chooser.0(Record { origin, values: &scratch.values }, instances, chosen)?;
             }
-            (Rule::One(_) | Rule::Field(_) | Rule::Turns(_), _) => {
+            (Rule::One(_) | Rule::Field(_) | Rule::Bucket(..) | Rule::Turns(_), _) => {
                 let (index, hash) = self.pick(tuple).expect("a common rule");
                 chosen.push(index);
                 return Ok(hash);

@@ -90,7 +90,7 @@ impl Instance {
             parallelism: wiring.component().parallelism,
             restarts: wiring.assignment.incarnation,
             job: wiring.assignment.attempt.job.clone(),
-            attempt: wiring.assignment.attempt.number,
+            attempt: if plan.is_checkpointed() { wiring.assignment.attempt.number } else { 0 },
             is_bounded: plan.is_bounded(wiring.assignment.instance.component),
             board: wiring.board(),
             time: Timestamp::MIN,
@@ -141,7 +141,7 @@ impl Instance {
         Timestamp(i64::from_str_radix(&self.job, 16).unwrap_or_default())
     }
 
-    /// A number that grows with each rewind and each resume of the job. Without checkpoints it is 0.
+    /// A number that grows with each rewind, update and resume of the job. Without checkpoints it is 0.
     pub fn attempt(&self) -> u64 {
         self.attempt
     }

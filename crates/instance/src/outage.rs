@@ -50,7 +50,7 @@ impl Outage {
             return Err(error);
         }
         let wait = self.wait.map_or(WAIT.0, |it| WAIT.1.min(it.0 * 2));
-        self.link.tell(Word::Blocked(Some(format!("{error:#}; it keeps trying"))))?;
+        self.link.tell(Word::Down(format!("{error:#}; it keeps trying")))?;
         Ok(self.wait.insert((wait, Instant::now() + wait)).1)
     }
 

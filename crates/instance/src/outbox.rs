@@ -228,15 +228,13 @@ impl Outbox {
             let (board, writer) = (&self.instance.board, &mut self.outlets[outlet].writer);
             let wanted = Reason::CREDIT | Reason::CONTROL;
             let is_acked = !self.returns.inbox.inlets.is_empty();
-            board.doorbell.wait(
-                if is_acked { wanted | Reason::FULL } else { wanted },
-                None,
-                || {
-                    self.returns.collect();
-                    done = attempt(writer);
-                    done || board.has(Order::Stop)
-                },
-            );
+            let ready = || {
+                self.returns.collect();
+                done = attempt(writer);
+                done || board.has(Order::Stop)
+            };
+            let wanted = if is_acked { wanted | Reason::FULL } else { wanted };
+            board.stalled.time(|| board.doorbell.wait(wanted, None, ready));
             done = done || attempt(writer);
             self.instance.check_stop()?;
         }

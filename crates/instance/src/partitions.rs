@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ardea_plan::{Partition, Position, Share};
+use ardea_plan::{Lag, Partition, Position, Share};
 
 use crate::{Fatal, Next, Source, Timestamp};
 
@@ -147,6 +147,18 @@ impl<S: Source> Partitions<S> {
     pub fn newest(&self) -> Timestamp {
         let ended = self.ended.values().filter_map(|it| it.newest).map(Timestamp);
         self.open().map(|it| it.newest).chain(ended).fold(Timestamp::MIN, Ord::max)
+    }
+
+    /// Where it stands, if there is a watermark.
+    pub fn lag(&self) -> Option<Lag> {
+        let holder = self.open().filter(|it| !it.idle).min_by_key(|it| it.newest);
+        self.rules.map(|_| Lag {
+            newest: self.newest().0,
+            holder: holder.map(|it| (it.listed.name.clone(), it.newest.0)),
+            is_silent: holder
+                .and_then(|it| it.silent_since)
+                .is_some_and(|it| it.elapsed().as_secs() > 0),
+        })
     }
 
     /// The least watermark of the partitions that aren't idle, or else the greatest, and whether all are.

@@ -6,7 +6,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use ardea_state::file::{ALL, Reader};
+use ardea_plan::ALL_HASHES;
+use ardea_state::file::Reader;
 use ardea_state::{self as state, Changes};
 use serde_json::Value;
 
@@ -195,8 +196,9 @@ impl<S: Sink> Writing<S> {
         batch: &state::Batch,
         recovered: bool,
     ) -> Result<()> {
-        let open =
-            |(saver, name): (&crate::saver::Saver, &String)| Reader::open(&saver.folder, name, ALL);
+        let open = |(saver, name): (&crate::saver::Saver, &String)| {
+            Reader::open(&saver.folder, name, ALL_HASHES)
+        };
         let reader = instance.saver.as_ref().zip(batch.file.as_ref()).map(open);
         let reader = reader.transpose().map_err(Fatal::from_error)?;
         let bytes = reader.as_ref().and_then(|it| it.entry()?.value).unwrap_or_default();
@@ -290,5 +292,5 @@ pub fn run_sink<S: Sink>(build: impl Fn() -> S, wiring: Wiring) -> Result<()> {
         unpublished: 0,
         has_rejected: false,
     };
-    wiring.attempts(|wiring| BoltLoop::run(build, Some(|sink| sink), wiring))
+    BoltLoop::run(build, Some(|sink| sink), wiring)
 }

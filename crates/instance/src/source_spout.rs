@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ardea_plan::{Position, Share, Stream, TimeSource};
+use ardea_plan::{Guarantee, Lag, Position, Share, Stream, TimeSource};
 use serde::Deserialize;
 
 use crate::crash::Step;
@@ -16,13 +16,15 @@ use crate::probation::Probation;
 use crate::source::describe;
 use crate::spout::Sending;
 use crate::spout_loop::{Hooks, SpoutLoop};
-use crate::wiring::Wiring;
+use crate::wiring::{Wiring, Word};
 use crate::{
     Failure, Instance, Next, Source, SourceContext, Spout, SpoutContext, Steps, Timestamp,
 };
 
 /// The time between two watermarks of a busy source.
 const WATERMARK_EVERY: Duration = Duration::from_millis(20);
+/// The least time between two words of where it stands.
+const LAG_EVERY: Duration = Duration::from_millis(500);
 /// How much of its rate a source may save up.
 const BURST: f64 = 0.05;
 
@@ -35,7 +37,8 @@ pub fn run_source<S: Source>(
     steps: Option<BuildSteps<'_, S>>,
     wiring: Wiring,
 ) -> Result<()> {
-    wiring.attempts(|wiring| {
+    wiring.attempts(|wiring, _: &mut Option<()>| {
+        wiring.stand_by(|| Ok(false))?;
         let (component, shares) = (wiring.component(), &wiring.assignment.attempt.shares);
         let time = component.time.as_ref();
         let readers = component.parallelism.min(component.partition_count).max(1);
@@ -55,6 +58,8 @@ pub fn run_source<S: Source>(
             discovery: component.grows.then(|| (Instant::now(), false)),
             probation: Probation::of(wiring),
             sealed: VecDeque::new(),
+            lag: (None, Instant::now()),
+            wiring,
         };
         let hooks =
             Hooks { after_pass: Reading::after_pass, seal: Reading::seal, commit: Reading::commit };
@@ -62,7 +67,10 @@ pub fn run_source<S: Source>(
     })
 }
 
-struct Reading<S: Source> {
+struct Reading<'a, S: Source> {
+    wiring: &'a Wiring,
+    /// What it last said of its event time, and when.
+    lag: (Option<Lag>, Instant),
     source: S,
     streams: Vec<Stream>,
     parts: Partitions<S>,
@@ -79,7 +87,7 @@ struct Reading<S: Source> {
     sealed: VecDeque<(u64, BTreeMap<usize, Position>)>,
 }
 
-impl<S: Source> Reading<S> {
+impl<S: Source> Reading<'_, S> {
     /// Reads, unless its server is down.
     #[inline(always)]
     fn try_read(&mut self, sending: &mut Sending<Kept>) -> Result<Next> {
@@ -106,7 +114,8 @@ impl<S: Source> Reading<S> {
         for partition in found {
             let partition = describe(&self.source, &partition)?;
             if let Some(seat) = partition.seat
-                && seat.group % instance.parallelism() == instance.index()
+                && self.wiring.component().owners.reader(seat.group, instance.parallelism())
+                    == instance.index()
                 && known.insert(seat.number)
             {
                 self.parts.add(Share {
@@ -198,6 +207,13 @@ impl<S: Source> Reading<S> {
                     watermark.max(sending.outbox.instance.watermark);
                 sending.outbox.send_watermark(watermark, idle)?;
             }
+            if self.marked_at > self.lag.1 + LAG_EVERY {
+                let (lag, told) = (self.parts.lag(), self.lag.0.take());
+                self.lag = (lag.clone(), self.marked_at);
+                lag.filter(|it| told.as_ref() != Some(it))
+                    .map(|it| self.wiring.link.tell(Word::Lag(it)))
+                    .transpose()?;
+            }
         }
         Ok(())
     }
@@ -208,8 +224,11 @@ impl<S: Source> Reading<S> {
         checkpoint: Option<u64>,
     ) -> Result<(BTreeMap<usize, Position>, Timestamp)> {
         self.intake.flush(Timestamp::MAX, sending)?;
-        self.after_pass(sending, false)?;
         let positions = self.positions()?;
+        if sending.outbox.guarantee != Guarantee::ExactlyOnce {
+            self.intake.ledger.close(positions.clone(), &mut sending.outbox)?;
+        }
+        self.after_pass(sending, false)?;
         self.sealed.extend(checkpoint.map(|it| (it, positions.clone())));
         Ok((positions, self.parts.newest()))
     }
@@ -237,7 +256,7 @@ impl<S: Source> Reading<S> {
     }
 }
 
-impl<S: Source> Spout for Reading<S> {
+impl<S: Source> Spout for Reading<'_, S> {
     type Out<'a> = S::Out<'a>;
     type Id = Kept;
 

@@ -10,18 +10,21 @@ use ardea_state::Snapshot;
 use ardea_transport::Order;
 
 use crate::acks::Returns;
+use crate::instance::Stopped;
 use crate::marker::is_last;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::spout::Sending;
 use crate::trees::Trees;
-use crate::wiring::{Assignment, Wiring};
+use crate::wiring::{Assignment, Link, Wiring, Word};
 use crate::{Failure, Fatal, Instance, Next, Spout, SpoutContext, Timestamp};
 
 /// An idle spout's first wait, which doubles up to the second.
 const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
 /// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
 const SWEEPS: u32 = 4;
+/// How long a change of plan waits for acks that bolts hold back. Their tuples are then sent again.
+const LINGER: Duration = Duration::from_millis(250);
 
 /// What a source does beyond a spout's calls.
 pub struct Hooks<S: Spout> {
@@ -46,15 +49,16 @@ pub struct Pending<Id> {
 }
 
 /// Runs one instance of a spout to its end.
-pub fn run_spout<S: Spout>(build: impl FnOnce() -> S, wiring: Wiring) -> Result<()> {
-    let (mut spout, mut pending) = (build(), Pending::new());
-    wiring.attempts(|wiring| {
+pub fn run_spout<S: Spout>(build: impl Fn() -> S, wiring: Wiring) -> Result<()> {
+    wiring.attempts(|wiring, kept| {
+        wiring.stand_by(|| Ok(false))?;
+        let (spout, pending) = kept.get_or_insert_with(|| (build(), Pending::new()));
         let hooks = Hooks {
             after_pass: |_, _, _| Ok(()),
             seal: |_, _, _| Ok((BTreeMap::new(), Timestamp::MIN)),
             commit: |_, _| Ok(()),
         };
-        SpoutLoop::run(&mut spout, hooks, Some(&mut pending), wiring)
+        SpoutLoop::run(spout, hooks, Some(pending), wiring)
     })
 }
 
@@ -79,6 +83,9 @@ pub struct SpoutLoop<'a, S: Spout> {
     is_held: bool,
     has_stopped: bool,
     is_drained: bool,
+    /// Without checkpoints: the last barrier that it gave, and until when that waits for acks.
+    halt: (u64, Option<Instant>),
+    link: &'a dyn Link,
 }
 
 impl<S: Spout> SpoutLoop<'_, S> {
@@ -94,7 +101,7 @@ impl<S: Spout> SpoutLoop<'_, S> {
         }
         let Assignment { plan, instance, incarnation, attempt, .. } = &wiring.assignment;
         let (trees, mut fresh) =
-            (Trees::new(plan.ordinal(*instance), *incarnation), Pending::new());
+            (Trees::new(plan.ordinal(*instance), *incarnation, attempt.number), Pending::new());
         let sending =
             Sending { outbox, trees, complete: Vec::new(), untracked: false, dropped: 0, wakes: 0 };
         let mut this = SpoutLoop {
@@ -113,12 +120,19 @@ impl<S: Spout> SpoutLoop<'_, S> {
             is_held: false,
             has_stopped: false,
             is_drained: false,
+            halt: (0, None),
+            link: &*wiring.link,
         };
         if !std::mem::replace(&mut this.pending.is_open, true) {
             this.spout.open(&mut this.context)?;
         }
         this.rewind(attempt.checkpoint)?;
         let ended = this.serve(plan.settings.message_timeout.filter(|_| !plan.is_checkpointed()));
+        if !plan.is_checkpointed() && ended.as_ref().is_err_and(|it| it.is::<Stopped>()) {
+            this.read_acks(Instant::now())?;
+            let Sending { trees, complete, untracked, .. } = &mut this.context.sending;
+            (*complete, *untracked) = (trees.sweep(0), false);
+        }
         this.hold_ids(u64::MAX);
         ended
     }
@@ -161,9 +175,11 @@ impl<S: Spout> SpoutLoop<'_, S> {
     fn follow_master(&mut self) -> Result<()> {
         self.commit(self.context.board.committed.load(Relaxed))?;
         (self.hooks.commit)(self.spout, &self.context)?;
-        let (checkpoint, saver) = (self.context.board.barrier.load(Relaxed), &self.context.saver);
-        if saver.as_ref().is_none_or(|it| checkpoint <= it.last) {
-            return Ok(());
+        let checkpoint = self.context.board.barrier.load(Relaxed);
+        match &self.context.saver {
+            None => return self.halt(checkpoint),
+            Some(saver) if checkpoint <= saver.last => return Ok(()),
+            Some(_) => {}
         }
         let (positions, _) =
             (self.hooks.seal)(self.spout, &mut self.context.sending, Some(checkpoint))?;
@@ -178,6 +194,22 @@ impl<S: Spout> SpoutLoop<'_, S> {
         )
     }
 
+    /// Without checkpoints, it emits nothing after a barrier until that is committed, and says when all is acked.
+    fn halt(&mut self, barrier: u64) -> Result<()> {
+        self.has_stopped = barrier > self.context.board.committed.load(Relaxed);
+        if self.has_stopped && barrier > self.halt.0 {
+            (self.hooks.seal)(self.spout, &mut self.context.sending, None)?;
+            self.context.sending.outbox.send_barrier(barrier)?;
+            self.halt = (barrier, Some(Instant::now() + LINGER));
+        }
+        let is_over =
+            |until: &mut Instant| self.context.sending.trees.len() == 0 || *until <= Instant::now();
+        if self.halt.1.take_if(is_over).is_some() {
+            self.link.tell(Word::Snapshot(self.halt.0, Box::default()))?;
+        }
+        Ok(())
+    }
+
     fn serve(&mut self, timeout: Option<Duration>) -> Result<()> {
         let next_sweep = || Instant::now().checked_add(timeout? / SWEEPS);
         let (board, mut sweep) = (self.context.board.clone(), next_sweep());
@@ -185,8 +217,8 @@ impl<S: Spout> SpoutLoop<'_, S> {
             self.context.check_stop()?;
             let now = Instant::now();
             board.take(Order::Checkpoint);
-            self.follow_master()?;
             self.read_acks(now)?;
+            self.follow_master()?;
             if board.take(Order::FailPending) {
                 self.expire(0, Failure::InstanceLost)?;
             }
@@ -219,13 +251,16 @@ impl<S: Spout> SpoutLoop<'_, S> {
                     return Ok(());
                 }
             }
-            let (busy, Sending { outbox, .. }) = (self.can_emit(), &mut self.context.sending);
+            let (busy, Sending { outbox, trees, .. }) =
+                (self.can_emit(), &mut self.context.sending);
             outbox.flush();
             let Returns { inbox, arrived } = &mut outbox.returns;
-            match self.next {
-                _ if busy || !arrived.is_empty() => {}
-                Next::At(due) => inbox.sleep(Some(sweep.map_or(due, |sweep| sweep.min(due)))),
-                _ => inbox.sleep(sweep),
+            let due = if let Next::At(due) = self.next { Some(due) } else { None };
+            if !busy && arrived.is_empty() {
+                let stopwatch =
+                    if trees.len() < self.max_pending { &board.idle } else { &board.stalled };
+                stopwatch
+                    .time(|| inbox.sleep([due, sweep, self.halt.1].into_iter().flatten().min()));
             }
         }
     }

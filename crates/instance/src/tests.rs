@@ -66,7 +66,7 @@ proptest! {
     fn a_tree_completes_at_its_last_ack_in_any_order(
         acks in vec(0..30u64, 1..200).prop_map(|it| Vec::from_iter(it.into_iter().zip(0..))).prop_shuffle(),
     ) {
-        let (mut trees, mut open) = (Trees::new(0, 0), BTreeMap::<_, (u64, BTreeSet<u64>)>::new());
+        let (mut trees, mut open) = (Trees::new(0, 0, 0), BTreeMap::<_, (u64, BTreeSet<u64>)>::new());
         acks.iter().for_each(|&(tree, number)| open.entry(tree).or_default().1.extend([edge(SALT, number)]));
         for (&tree, (root, edges)) in &mut open {
             *root = trees.next_root();
@@ -84,7 +84,7 @@ proptest! {
 /// STORM-543.
 #[test]
 fn an_ack_for_an_earlier_incarnation_completes_nothing() {
-    let (mut old, mut new) = (Trees::<u8>::new(3, 0), Trees::new(3, 1));
+    let (mut old, mut new) = (Trees::<u8>::new(3, 0, 0), Trees::new(3, 1, 0));
     let (old_root, new_root) = (old.next_root(), new.next_root());
     new.insert(new_root, 42, 7);
     assert_eq!((new.apply(old_root, 42), new.apply(old_root, 0)), (None, None));

@@ -2,7 +2,9 @@
 //!
 //! A root is the spout's ordinal plus one (16 bits), its incarnation (12) and a sequence number
 //! (36). Its low bits are its slot, and numbers whose slot is taken are skipped, so there is no
-//! hashing and no probing. An ack for an earlier incarnation matches nothing.
+//! hashing and no probing. An ack for an earlier incarnation or attempt matches nothing.
+
+use ardea_transport::key::hash_integer;
 
 const SEQUENCE: u64 = (1 << 36) - 1;
 
@@ -29,9 +31,15 @@ pub struct Trees<Id> {
 }
 
 impl<Id> Trees<Id> {
-    pub fn new(ordinal: usize, incarnation: u32) -> Self {
+    pub fn new(ordinal: usize, incarnation: u32, attempt: u64) -> Self {
         let prefix = (ordinal as u64 + 1) << 48 | u64::from(incarnation & 0xfff) << 36;
-        Self { slots: Vec::from([None]), len: 0, prefix, sequence: 0, sweeps: 0 }
+        Self {
+            slots: Vec::from([None]),
+            len: 0,
+            prefix,
+            sequence: hash_integer(attempt, 0) & SEQUENCE >> 1,
+            sweeps: 0,
+        }
     }
 
     #[inline(always)]

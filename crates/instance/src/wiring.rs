@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ardea_plan::{Channel, Component, InstanceId, Lane, LogicalPlan, Position};
-use ardea_state::{Attempt, Snapshot};
-use ardea_transport::{Arena, Board, RingSlot, Shared, key};
+use ardea_plan::{Channel, Component, InstanceId, Lag, Lane, LogicalPlan, Position};
+use ardea_state::{Attempt, Preload, Snapshot};
+use ardea_transport::{Arena, Board, Order, Reason, RingSlot, Shared, key};
 use serde::{Deserialize, Serialize};
 
 use crate::grouping::Chooser;
@@ -28,6 +28,10 @@ pub struct Assignment {
     pub wires: Vec<Wire>,
     /// What it begins with.
     pub attempt: Attempt,
+    /// The stage that it waits for, if it isn't to begin yet.
+    pub awaits: Option<u64>,
+    /// It has only to tell its readers that it has finished.
+    pub finished: bool,
     /// Where its checkpoint files are.
     pub folder: OsString,
     /// The bytes of memory that its process may take.
@@ -66,14 +70,24 @@ pub enum Word {
     Drained,
     /// What it waits for, or that it goes on.
     Blocked(Option<String>),
+    /// It waits for a server that is down, for this reason.
+    Down(String),
+    /// For this stage it has preloaded up to a checkpoint, or stands by with 0, or else it can't.
+    Ready(u64, Result<u64, String>),
+    /// The key that most of its tuples have, and their percentage, if that is large.
+    HotKey(Option<(String, u8)>),
+    /// Where a source stands in event time.
+    Lag(Lag),
 }
 
 /// An instance's line to its stream manager.
 pub trait Link: Send + Sync {
-    /// Tells it something. Under at-most-once this returns when the master has recorded it.
+    /// Tells it something. Under at-most-once, positions are recorded when this returns.
     fn tell(&self, word: Word) -> std::io::Result<()>;
     /// Says that an attempt is over, and waits for the next, if there is one.
-    fn next_attempt(&self) -> Option<Attempt>;
+    fn next_attempt(&self) -> Option<Assignment>;
+    /// Asks what there is to preload. The answer may take long.
+    fn preload(&self) -> Option<Preload>;
 }
 
 /// Builds a custom grouping.
@@ -92,16 +106,39 @@ pub struct Wiring {
 }
 
 impl Wiring {
-    /// Runs one attempt after another, in this thread, until one fails or is the last.
-    pub(crate) fn attempts(mut self, mut run: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+    /// Runs one attempt after another, in this thread, until one fails or is the last. Each may leave
+    /// an object for the next, unless the master has it closed.
+    pub(crate) fn attempts<T>(
+        mut self,
+        mut run: impl FnMut(&Self, &mut Option<T>) -> Result<()>,
+    ) -> Result<()> {
+        let (board, mut kept) = (self.board(), None);
+        let close = |kept: &mut Option<T>| board.take(Order::Close).then(|| *kept = None);
         loop {
-            match run(&self) {
-                Err(error) if error.is::<Stopped>() && self.assignment.plan.is_checkpointed() => {
-                    self.assignment.attempt = self.link.next_attempt().ok_or(error)?;
+            close(&mut kept);
+            match run(&self, &mut kept) {
+                Err(error) if error.is::<Stopped>() => {
+                    close(&mut kept);
+                    self.assignment = self.link.next_attempt().ok_or(error)?;
                 }
                 ended => return ended,
             }
         }
+    }
+
+    /// Waits for its first attempt, unless this is one. Meanwhile it does `work`, which says if there is more.
+    pub(crate) fn stand_by(&self, mut work: impl FnMut() -> Result<bool>) -> Result<()> {
+        let (Some(stage), board) = (self.assignment.awaits, self.board()) else { return Ok(()) };
+        self.link.tell(Word::Ready(stage, Ok(0)))?;
+        while !board.has(Order::Stop) {
+            board.take(Order::Checkpoint);
+            if !work()? {
+                board.doorbell.wait(Reason::CONTROL, None, || {
+                    board.has(Order::Stop) || board.has(Order::Checkpoint)
+                });
+            }
+        }
+        Err(Stopped.into())
     }
 
     /// The component to run.

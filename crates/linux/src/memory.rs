@@ -9,13 +9,24 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 pub use rustix::param::page_size;
 
-/// Zeroed memory of a fixed size. It has no name in any file system, so the kernel frees it when
+/// Zeroed memory that can only grow. It has no name in any file system, so the kernel frees it when
 /// its last user is gone, however they go. Pages cost nothing until they are touched.
 pub fn create(size: u64) -> io::Result<OwnedFd> {
     let file = fs::memfd_create("ardea", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&file, size)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
     Ok(file)
+}
+
+/// Lengthens such memory.
+pub fn grow(file: BorrowedFd<'_>, size: u64) -> io::Result<()> {
+    Ok(fs::ftruncate(file, size)?)
+}
+
+/// Gives back the pages of a part of it, which then reads as zeros.
+pub fn release(file: BorrowedFd<'_>, part: std::ops::Range<u64>) {
+    let flags = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+    let _ = fs::fallocate(file, flags, part.start, part.end - part.start);
 }
 
 /// Parts of a shared file, mapped side by side.

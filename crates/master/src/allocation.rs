@@ -6,8 +6,9 @@ use std::time::Duration;
 use ardea_plan::Resources;
 use serde::{Deserialize, Serialize};
 
+use crate::change::Phase;
 use crate::master::Slot;
-use crate::{Action, Master, Outcome};
+use crate::{Action, Master, Outcome, Report};
 
 /// How long a request for a container's last host stands.
 const AFFINITY: Duration = Duration::from_secs(5);
@@ -68,7 +69,7 @@ impl Master {
                     );
                 }
                 Some(_) if self.is_stopping(id) => self.stop(id),
-                Some(_) => self.set_deadline(id, self.plan.settings.heartbeat_timeout),
+                Some(_) => self.set_deadline(id, self.stage.plan.settings.heartbeat_timeout),
                 None => {}
             }
         }
@@ -90,12 +91,53 @@ impl Master {
         self.actions.push_back(Action::Release(grant));
     }
 
+    pub(crate) fn is_used(&self, id: usize) -> bool {
+        self.stages().any(|it| it.0.uses(id))
+    }
+
+    /// What a container needs for either stage.
+    pub(crate) fn size(&self, id: usize) -> Resources {
+        let sizes =
+            self.stages().filter(|it| it.0.uses(id)).map(|it| it.0.placement.packing.0[id].size);
+        sizes.fold(Resources::STREAM_MANAGER, |all, it| all.zip(it, u64::max))
+    }
+
+    /// Gives back the containers that no stage uses any more.
+    pub(crate) fn vacate(&mut self) {
+        for id in Vec::from_iter((0..self.slots.len()).filter(|&id| !self.is_used(id))) {
+            self.actions.extend(self.wanted.take(&id).map(Action::Cancel));
+            let container = &mut self.record.containers[id];
+            (container.freed_at, container.recovering) = (container.generation, false);
+            self.slots[id].requests = 0;
+            if container.grant.is_some() && !std::mem::replace(&mut container.restarting, true) {
+                self.stop(id);
+            }
+        }
+    }
+
+    pub(crate) fn refused(&mut self, id: usize, cause: String) {
+        let cause = format!("the cluster refused container {id}: {cause}");
+        if self.stage.uses(id) { self.end(Outcome::Failed(cause)) } else { self.give_up(cause) }
+    }
+
+    pub(crate) fn move_away(&mut self, id: usize) {
+        let Some(Grant { id: grant, host, .. }) = self.record.containers[id].grant.clone() else {
+            return;
+        };
+        (0..AVOID.0).for_each(|_| {
+            self.record.hosts.entry(host.clone()).or_default().add(self.now, AVOID.1)
+        });
+        self.leave(&grant, &format!("it is to leave {host}"));
+    }
+
     /// Acts on a container whose deadline has come.
     pub(crate) fn expire(&mut self, id: usize) {
         let (container, timeout) =
-            (&self.record.containers[id], self.plan.settings.heartbeat_timeout);
+            (&self.record.containers[id], self.stage.plan.settings.heartbeat_timeout);
         match container.grant {
-            None if self.record.outcome.is_some() => self.slots[id].deadline = Duration::MAX,
+            None if self.record.outcome.is_some() || !self.is_used(id) => {
+                self.slots[id].deadline = Duration::MAX
+            }
             None => self.request(id),
             Some(_) if self.is_stopping(id) => self.lose(id, None),
             Some(_) if container.begun => {
@@ -117,7 +159,8 @@ impl Master {
             .iter()
             .filter(|(_, faults)| faults.count(self.now, AVOID.1) >= AVOID.0);
         let mut avoid = Vec::from_iter(faulty.map(|(host, _)| host.clone()));
-        let requests = &mut self.slots[id].requests;
+        let Slot { requests, asked_at, .. } = &mut self.slots[id];
+        *asked_at = if *requests == 0 { self.now } else { *asked_at };
         let host = self.record.containers[id]
             .host
             .clone()
@@ -128,7 +171,7 @@ impl Master {
         }
         self.set_deadline(id, if host.is_some() { AFFINITY } else { PATIENCE });
         self.wanted.insert(id);
-        let size = self.placement.packing.0[id].size;
+        let size = self.size(id);
         if self.slots[id].requests == 3 {
             self.notice(format!("container {id} waits for room on the cluster, for {size}"));
         }
@@ -142,7 +185,7 @@ impl Master {
         let suits = |&&id: &&usize| {
             let insists = self.slots[id].requests == 1
                 && self.record.containers[id].host.as_ref() != Some(&grant.host);
-            !insists && grant.size.holds(self.placement.packing.0[id].size)
+            !insists && grant.size.holds(self.size(id))
         };
         let suited = self.wanted.get(&grant.container).into_iter().chain(&self.wanted).find(suits);
         let Some(&id) = suited.filter(|_| !self.released.contains_key(&grant.id)) else {
@@ -151,12 +194,14 @@ impl Master {
         self.wanted.remove(&id);
         self.grants.insert(grant.id.clone(), id);
         self.record.containers[id].generation += 1;
-        self.actions
-            .extend([Action::Cancel(id), Action::Launch(grant.id.clone(), self.identity(id))]);
+        let revision = self.stages().find(|it| it.0.uses(id)).map(|it| it.1.shape.revision.clone());
+        let launch =
+            Action::Launch(grant.id.clone(), self.identity(id), revision.unwrap_or_default());
+        self.actions.extend([Action::Cancel(id), launch]);
         self.record.containers[id].grant = Some(grant);
         self.set_deadline(
             id,
-            self.plan.settings.heartbeat_timeout.saturating_add(self.launch_time),
+            self.stage.plan.settings.heartbeat_timeout.saturating_add(self.launch_time),
         );
         self.save();
     }
@@ -197,7 +242,7 @@ impl Master {
         let (now, container) = (self.now, &mut self.record.containers[id]);
         let Some(Grant { id: grant, host, .. }) = container.grant.take() else { return };
         let begun = std::mem::take(&mut container.begun);
-        container.recovering |= begun;
+        container.recovering |= begun && self.stage.uses(id);
         (container.restarting, container.sequence) = (false, 0);
         let replace = || Ok((Duration::ZERO, "replacing it".to_owned()));
         let verdict = exit.filter(|_| self.record.outcome.is_none()).map(|exit| {
@@ -205,31 +250,47 @@ impl Master {
                 self.record.hosts.entry(host.clone()).or_default().add(now, AVOID.1);
             }
             match exit {
-                Exit::Failed(cause) => {
-                    (format!("failed: {cause}"), container.failures.retry(now, &self.plan.settings))
-                }
+                Exit::Failed(cause) => (
+                    format!("failed: {cause}"),
+                    container.failures.retry(now, &self.stage.plan.settings),
+                ),
                 Exit::HostLost(cause) => (format!("was lost: {cause}"), replace()),
                 Exit::Preempted => ("was preempted".to_owned(), replace()),
             }
         });
         container.host = self.slots[id].leaving.is_none().then_some(host.clone());
-        let report =
-            std::mem::take(&mut self.slots[id]).report.filter(|_| !self.plan.is_checkpointed());
-        for instance in report.into_iter().flat_map(|it| it.instances) {
-            self.record.counts[instance.instance.component].add(&instance.counts);
-        }
+        let report = std::mem::take(&mut self.slots[id])
+            .report
+            .filter(|_| !self.stage.plan.is_checkpointed());
+        report.inspect(|it| self.keep_counts(id, it));
         if begun && self.record.outcome.is_none() {
-            for instance in self.placement.packing.0[id].instances.clone() {
-                self.record.instances[instance.component][instance.index].incarnation += 1;
+            for instance in self.stage.placement.instances(id).to_vec() {
+                self.record.book.instances[instance.component][instance.index].incarnation += 1;
                 self.interrupt(instance.component, now);
             }
         }
         self.grants.remove(&grant);
         self.release(grant);
-        let wait = verdict.and_then(|(what, retry)| {
-            self.judge(format!("container {id} on {host} {what}"), retry)
-        });
+        let what = verdict.as_ref().map_or("was restarted", |it| &it.0);
+        let (loss, has_failed) =
+            (format!("container {id} on {host} {what}"), what.starts_with("failed"));
+        if self.is_used(id)
+            && (self.phase() != Some(Phase::Preparing) || has_failed && !self.stage.uses(id))
+        {
+            self.give_up(loss.clone());
+        }
+        let is_needed = self.is_used(id) && (self.stage.uses(id) || !has_failed);
+        let wait = verdict.filter(|_| is_needed).and_then(|(_, retry)| self.judge(loss, retry));
         self.set_deadline(id, wait.unwrap_or_default());
+    }
+
+    /// Without checkpoints, adds up what a container's instances have counted in an attempt that is over for them.
+    pub(crate) fn keep_counts(&mut self, id: usize, report: &Report) {
+        for it in report.instances.iter().filter(|it| self.stage.placement.holds(id, it.instance)) {
+            if it.attempt == self.record.attempt {
+                self.record.book.counts[it.instance.component].add(&it.counts);
+            }
+        }
     }
 
     /// Tells the user of a loss. It returns the wait before the next try, or else fails the job.

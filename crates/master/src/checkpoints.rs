@@ -11,6 +11,7 @@ use ardea_plan::{InstanceId, LogicalPlan, Placement};
 use ardea_state::Snapshot;
 use ardea_transport::Counts;
 
+use crate::change::Phase as Step;
 use crate::manifest::Saved;
 use crate::{Action, InstanceReport, Manifest, Marks, Master, Outcome};
 
@@ -18,6 +19,8 @@ use crate::{Action, InstanceReport, Manifest, Marks, Master, Outcome};
 pub(crate) const STOP: Duration = Duration::from_secs(10);
 /// The least time from a rewind to the next checkpoint, unless the interval is shorter.
 const REPLAY: Duration = Duration::from_millis(100);
+/// How long a new plan runs before the checkpoint that commits it, unless the interval is shorter.
+const TRIAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
@@ -65,7 +68,7 @@ pub(crate) fn regions(
 }
 
 impl Master {
-    fn next_number(&mut self, last: bool) -> u64 {
+    pub(crate) fn next_number(&mut self, last: bool) -> u64 {
         self.numbers += 2;
         self.manifest.first_number() + self.numbers + u64::from(last)
     }
@@ -77,22 +80,58 @@ impl Master {
             && region.containers.contains(&container)
     }
 
-    /// The attempt that a component is in, or 0.
+    pub(crate) fn hurry_checkpoint(&mut self) {
+        self.hurry = self.next_number(false);
+        self.review_by(self.now);
+    }
+
+    fn is_behind(&self, region: &Region) -> bool {
+        region.committed < self.hurry && region.phase != Phase::Settled
+    }
+
+    /// Whether a checkpoint that was wanted at once is yet to commit.
+    pub(crate) fn owes_checkpoint(&self) -> bool {
+        self.regions.iter().any(|it| self.is_behind(it))
+    }
+
+    /// Whether every region has ended or stopped, with all of its output published.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.regions.iter().all(|it| it.phase == Phase::Settled)
+    }
+
+    /// For each checkpoint that is being taken: an instance that it waits for, and how long it has.
+    pub(crate) fn laggards(&self) -> impl Iterator<Item = (InstanceId, Duration)> {
+        self.regions.iter().filter(|it| it.phase == Phase::Taking).filter_map(|region| {
+            let instances =
+                region.components.iter().flat_map(|&it| self.stage.plan.instances_of(it));
+            let late = instances.filter(|it| !region.snapshots.contains_key(it));
+            // Those below it wait for its barrier.
+            let first = late.min_by_key(|it| self.stage.plan.upstream(it.component).len())?;
+            Some((first, self.now.saturating_sub(region.began)))
+        })
+    }
+
+    /// The attempt that a component is in. With checkpoints it is 0 between two.
     pub(crate) fn attempt(&self, component: usize) -> u64 {
-        self.record.attempts.get(self.region_of[component]).map_or(0, |it| it.0)
+        self.record
+            .book
+            .attempts
+            .get(self.stage.region_of[component])
+            .map_or(self.record.attempt, |it| it.0)
     }
 
     pub(crate) fn marks(&self, component: usize) -> Marks {
-        let region = self.regions.get(self.region_of[component]);
-        let (barrier, committed) = region.map_or((0, 0), |it| (it.barrier, it.committed));
+        let region = self.regions.get(self.stage.region_of[component]);
+        let (barrier, committed) =
+            region.map_or_else(|| self.halt_marks(), |it| (it.barrier, it.committed));
         Marks { attempt: self.attempt(component), barrier, committed }
     }
 
     /// Ends the attempt of a component's region. The next begins no sooner than `due`.
     pub(crate) fn interrupt(&mut self, component: usize, due: Duration) {
-        let number = self.region_of[component];
+        let number = self.stage.region_of[component];
         let Some(region) = self.regions.get_mut(number) else { return };
-        self.record.attempts[number] = (0, due.max(self.record.attempts[number].1));
+        self.record.book.attempts[number] = (0, due.max(self.record.book.attempts[number].1));
         if region.phase != Phase::Committing {
             region.phase = Phase::Resting;
         }
@@ -101,11 +140,9 @@ impl Master {
     }
 
     pub(crate) fn hear_progress(&mut self, report: &InstanceReport) {
-        let (instance, number) = (report.instance, self.region_of[report.instance.component]);
-        if report.attempt == 0 || report.attempt != self.attempt(instance.component) {
-            return;
-        }
-        let region = &mut self.regions[number];
+        let (instance, number) = (report.instance, self.stage.region_of[report.instance.component]);
+        let is_current = report.attempt != 0 && report.attempt == self.attempt(instance.component);
+        let Some(region) = self.regions.get_mut(number).filter(|_| is_current) else { return };
         let mut is_news = report.drained
             && region.drained.insert(instance)
             && region.drained.len() == region.instances;
@@ -123,7 +160,10 @@ impl Master {
     }
 
     pub(crate) fn review_regions(&mut self) {
-        if self.regions.is_empty() || self.record.outcome.is_some() {
+        if self.regions.is_empty()
+            || self.record.outcome.is_some()
+            || self.phase() == Some(Step::Leaving)
+        {
             return;
         }
         if self.committing.is_none() {
@@ -134,7 +174,11 @@ impl Master {
             0 => self.record.stopping && region.phase != Phase::Committing,
             _ => region.phase == Phase::Settled,
         };
-        if self.regions.iter().zip(&self.record.attempts).all(is_over) || self.stop_by <= self.now {
+        let may_end = self.committing.is_none() && self.manifest.is_finished()
+            || self.record.change.is_none();
+        if may_end && self.regions.iter().zip(&self.record.book.attempts).all(is_over)
+            || self.stop_by <= self.now
+        {
             self.end(if self.manifest.is_finished() {
                 Outcome::Finished
             } else {
@@ -145,12 +189,15 @@ impl Master {
     }
 
     fn review_region(&mut self, number: usize) {
-        let (region, (attempt, due)) = (&self.regions[number], self.record.attempts[number]);
-        let (settings, stopping) = (&self.plan.settings, self.record.stopping);
+        let (region, (attempt, due)) = (&self.regions[number], self.record.book.attempts[number]);
+        let (settings, stopping) = (
+            &self.stage.plan.settings,
+            self.record.stopping || self.phase() == Some(Step::Stopping),
+        );
         let due = match region.phase {
             Phase::Resting if attempt == 0 => {
                 // Until a new container has reached its peers, a marker could go to the one before it.
-                let waits = stopping
+                let waits = self.record.stopping
                     || region.containers.iter().any(|&id| self.record.containers[id].recovering);
                 if waits { Duration::MAX } else { due }
             }
@@ -158,6 +205,10 @@ impl Master {
             Phase::Resting if region.containers.iter().any(|&id| self.holds_up(region, id)) => {
                 self.now
             }
+            Phase::Resting if self.phase() == Some(Step::Trying) => {
+                region.began + settings.checkpoint_interval.min(TRIAL)
+            }
+            Phase::Resting if self.is_behind(region) => self.now,
             Phase::Resting => region.began.saturating_add(settings.checkpoint_interval),
             Phase::Taking if stopping && region.barrier & 1 == 0 => self.now,
             Phase::Taking => region.began.saturating_add(settings.checkpoint_timeout),
@@ -166,29 +217,32 @@ impl Master {
         if due > self.now {
             return self.review_by(due);
         }
-        let (next, region) = (self.next_number(stopping), &mut self.regions[number]);
+        let (next, region) =
+            (self.next_number(stopping && attempt != 0), &mut self.regions[number]);
         if attempt == 0 {
-            (self.record.attempts[number].0, region.drained, region.barrier) =
+            (self.record.book.attempts[number].0, region.drained, region.barrier) =
                 (next, BTreeSet::new(), 0);
             for &at in &region.components {
-                self.record.counts[at] =
-                    self.manifest.components[&self.plan.components[at].name].counts.clone();
-                self.record.counts[at].retire();
+                self.record.book.counts[at] =
+                    self.manifest.components[&self.stage.plan.components[at].name].counts.clone();
+                self.record.book.counts[at].retire();
             }
         } else {
-            let mut instances = region.components.iter().flat_map(|&it| self.plan.instances_of(it));
+            let mut instances =
+                region.components.iter().flat_map(|&it| self.stage.plan.instances_of(it));
             let waited = instances.find(|it| {
                 region.phase == Phase::Taking && !stopping && !region.snapshots.contains_key(it)
             });
-            let timeout = self.plan.settings.checkpoint_timeout;
+            let timeout = self.stage.plan.settings.checkpoint_timeout;
             region.overdue = waited.map(|it| {
-                format!("{} has held up a checkpoint for {timeout:?}", self.plan.label(it))
+                format!("{} has held up a checkpoint for {timeout:?}", self.stage.plan.label(it))
             });
             (region.phase, region.barrier) = (Phase::Taking, next);
         }
         // A rewind doesn't put off the next checkpoint, for which output is waiting.
         let is_rewind = attempt == 0 && !region.began.is_zero();
-        let soonest = (self.now + REPLAY).saturating_sub(self.plan.settings.checkpoint_interval);
+        let soonest =
+            (self.now + REPLAY).saturating_sub(self.stage.plan.settings.checkpoint_interval);
         region.began = if is_rewind { region.began.max(soonest).min(self.now) } else { self.now };
         region.snapshots.clear();
         self.owed.extend(&region.containers);
@@ -201,7 +255,11 @@ impl Master {
     /// Puts the checkpoints that have been taken into the next manifest. One that changes nothing
     /// is committed already.
     fn commit(&mut self) {
-        let mut next: Option<Manifest> = None;
+        let (mut next, is_new) = (None::<Manifest>, self.phase() == Some(Step::Trying));
+        // A new plan is committed for all regions at once.
+        if is_new && self.regions.iter().any(|it| it.phase != Phase::Taken) {
+            return;
+        }
         for number in 0..self.regions.len() {
             let region = &mut self.regions[number];
             if region.phase != Phase::Taken {
@@ -210,19 +268,27 @@ impl Master {
             let mut snapshots = region.snapshots.values().cloned();
             let components = region.components.iter().map(|&at| {
                 let (component, mut counts) =
-                    (&self.plan.components[at], self.record.counts[at].clone());
+                    (&self.stage.plan.components[at], self.record.book.counts[at].clone());
                 let mut instances = Vec::from_iter(snapshots.by_ref().take(component.parallelism));
                 instances
                     .iter_mut()
                     .for_each(|it| counts.add(&std::mem::take::<Counts>(&mut it.counts)));
-                (component.name.clone(), Saved { checkpoint: region.barrier, counts, instances })
+                let owners = if component.is_keyed() {
+                    component.owners.clone()
+                } else {
+                    Default::default()
+                };
+                (
+                    component.name.clone(),
+                    Saved { checkpoint: region.barrier, counts, instances, owners },
+                )
             });
             let components = Vec::from_iter(components);
             let is_same = |(name, new): &(String, Saved)| {
                 let old = &self.manifest.components[name];
                 old.counts == new.counts && old.instances == new.instances
             };
-            if components.iter().all(is_same) {
+            if !is_new && components.iter().all(is_same) {
                 self.conclude(number);
             } else {
                 region.phase = Phase::Committing;
@@ -243,18 +309,19 @@ impl Master {
                 self.conclude(number);
             }
         }
+        self.after_commit();
         self.review_by(self.now);
     }
 
     fn conclude(&mut self, number: usize) {
         let region = &mut self.regions[number];
-        let is_settled =
-            self.record.attempts[number].0 != 0 && region.snapshots.values().all(|it| it.settled);
+        let is_settled = self.record.book.attempts[number].0 != 0
+            && region.snapshots.values().all(|it| it.settled);
         (region.phase, region.committed) =
             (if is_settled { Phase::Settled } else { Phase::Resting }, region.barrier);
         self.owed.extend(&region.containers);
-        if self.record.attempts[number].0 != 0 {
-            region.components.iter().for_each(|&at| self.record.culprits[at].clear());
+        if self.record.book.attempts[number].0 != 0 {
+            region.components.iter().for_each(|&at| self.record.book.culprits[at].clear());
         }
     }
 }

@@ -3,24 +3,35 @@
 
 mod allocation;
 mod assign;
+mod autoscale;
+mod change;
 mod checkpoints;
+mod definition;
+mod diagnosis;
+mod load;
 mod manifest;
 mod master;
+mod orders;
 mod protocol;
 mod record;
 mod retry;
+mod stage;
 mod status;
 mod supervision;
+mod update;
 
 pub use allocation::{Exit, Grant, Request};
 pub use ardea_transport::Counts;
+pub use definition::{Definition, Difference};
+pub use diagnosis::{Cause, Finding};
 pub use manifest::{Manifest, Saved};
 pub use master::{Action, Command, Event, Master};
 pub use protocol::{
-    ContainerPlan, Crash, Identity, InstanceReport, Life, Marks, Orders, Peer, Report, Start,
+    ContainerPlan, Crash, Identity, InstanceReport, Life, Load, Marks, Orders, Peer, Report, Start,
 };
 pub use record::{Outcome, Record};
 pub use status::{ContainerStatus, InstanceStatus, State, Status};
+pub use update::{Preview, Update};
 
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ardea_plan::{Component, Grouping, Position, key_range};
+use ardea_plan::{Component, Grouping, Hashes, Owners, Position, overlap};
 use ardea_state::{Snapshot, StateFile, parse_file_name};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,11 @@ use serde::{Deserialize, Serialize};
 pub struct Manifest {
     /// Names the job, which is the same in each run that resumes it.
     pub job: String,
-    /// The file with the plan that it was last started with.
+    /// The file with the plan that it was last started or updated with.
     pub plan: String,
+    /// The stage of its run that it belongs to.
+    #[serde(default)]
+    pub stage: u64,
     /// How many masters have claimed this name's manifests, in any job.
     pub epoch: u64,
     /// How many checkpoints the job has committed.
@@ -31,6 +34,9 @@ pub struct Saved {
     pub counts: Counts,
     /// As many as it had then.
     pub instances: Vec<Snapshot>,
+    /// Whose keys were whose.
+    #[serde(default)]
+    pub owners: Owners,
 }
 
 impl Manifest {
@@ -58,13 +64,11 @@ impl Manifest {
         let used = HashSet::<&str>::from_iter(
             snapshots.flat_map(|it| it.files().chain(&it.merging)).map(String::as_str),
         );
+        let newest =
+            self.components.values().map(|it| it.checkpoint).fold(self.first_number(), u64::max);
         move |name| {
             let is_old = |(number, component)| {
-                number
-                    <= self
-                        .components
-                        .get(component)
-                        .map_or(self.first_number(), |it| it.checkpoint)
+                number <= self.components.get(component).map_or(newest, |it| it.checkpoint)
             };
             !used.contains(name) && parse_file_name(name).is_some_and(is_old)
         }
@@ -77,21 +81,26 @@ impl Saved {
         self.instances.iter().flat_map(|it| it.positions.clone()).collect()
     }
 
+    /// The parts of keyed state's files that have some hashes.
+    pub(crate) fn files_of(&self, hashes: &[Hashes]) -> Vec<StateFile> {
+        let owned = self.owners.ranges(self.instances.len()).into_iter();
+        let pieces = owned.flat_map(|(range, owner)| {
+            hashes.iter().filter_map(move |&it| Some((overlap(it, range)?, owner)))
+        });
+        let clip = |(piece, owner): (Hashes, usize)| {
+            let files = self.instances[owner].state.iter();
+            files.filter_map(move |it| {
+                Some(StateFile { range: overlap(it.range, piece)?, ..it.clone() })
+            })
+        };
+        pieces.flat_map(clip).collect()
+    }
+
     /// What an instance goes on from, whatever the parallelism was.
     pub(crate) fn part(&self, component: &Component, index: usize) -> Snapshot {
         let (all, own) = (&self.instances, self.instances.get(index));
-        let [first, last] = key_range(index, component.parallelism);
-        let clip = |(file, owned): (&StateFile, [u64; 2])| {
-            let range =
-                [file.range[0].max(owned[0]).max(first), file.range[1].min(owned[1]).min(last)];
-            (range[0] <= range[1]).then(|| StateFile { range, ..file.clone() })
-        };
-        let owners = all.iter().enumerate().map(|(at, it)| (it, key_range(at, all.len())));
         let state = match component.is_keyed() {
-            true => owners
-                .flat_map(|(it, owned)| it.state.iter().map(move |it| (it, owned)))
-                .filter_map(clip)
-                .collect(),
+            true => self.files_of(&component.hashes_of(index)),
             false => own.map(|it| it.state.clone()).unwrap_or_default(),
         };
         let inherited = || all.iter().skip(index).step_by(component.parallelism);

@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
-use ardea_plan::{LogicalPlan, PackingPlan, Placement, Share};
+use ardea_plan::{LogicalPlan, PackingPlan};
 use serde::{Deserialize, Serialize};
 
-use crate::assign::assign;
+use crate::autoscale::Scaler;
 use crate::checkpoints::{Region, STOP, regions};
-use crate::{Exit, Grant, Identity, Manifest, Orders, Outcome, Record, Report, Request};
+use crate::record::Book;
+use crate::stage::Stage;
+use crate::{Exit, Grant, Identity, Manifest, Orders, Outcome, Record, Report, Request, Update};
 
 /// Timers are rounded up to this, so that many of them share one look at the containers.
 const TICK: Duration = Duration::from_millis(25);
@@ -27,6 +29,8 @@ pub enum Event {
     Exited(String, Exit),
     /// The grant with this id will soon be taken away, for this reason.
     Leaving(String, String),
+    /// The scheduler will never grant this container, for this reason.
+    Refused(usize, String),
     /// The scheduler holds these grants for the topology.
     Inventory(Vec<String>),
     /// A container's heartbeat.
@@ -40,12 +44,18 @@ pub enum Event {
 }
 
 /// What a user can ask for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Pause the spouts, or let them go on.
     Pause(bool),
     /// Stop one container or all, and launch them again.
     Restart(Option<usize>),
+    /// Launch a container again on another host, after a checkpoint.
+    Move(usize),
+    /// Take a checkpoint now.
+    Checkpoint,
+    /// Change the plan.
+    Update(Box<Update>),
     /// End the job in this way.
     End(Outcome),
 }
@@ -61,8 +71,8 @@ pub enum Action {
     Request(Request),
     /// Withdraw the request for this container.
     Cancel(usize),
-    /// Start a stream manager in the grant with this id.
-    Launch(String, Identity),
+    /// Start a stream manager in the grant with this id, for the instances of this revision.
+    Launch(String, Identity, String),
     /// Give back the grant with this id, and end whatever runs in it.
     Release(String),
     /// Ask the scheduler for an [`Event::Inventory`].
@@ -76,6 +86,8 @@ pub enum Action {
 pub(crate) struct Slot {
     /// How often it has been asked for since it was last granted.
     pub requests: u32,
+    /// When it was first asked for.
+    pub asked_at: Duration,
     /// When to ask again, to give it up, or to stop waiting for it to stop.
     pub deadline: Duration,
     pub report: Option<Report>,
@@ -90,10 +102,16 @@ pub(crate) struct Slot {
 pub struct Master {
     /// What a container has for its start, beyond the heartbeat timeout.
     pub launch_time: Duration,
-    pub(crate) plan: LogicalPlan,
-    pub(crate) placement: Placement,
-    /// The job model: by component and index, the partitions that each instance reads.
-    pub(crate) shares: Vec<Vec<Vec<Share>>>,
+    /// A container can take more instances than it was asked for.
+    pub is_elastic: bool,
+    pub(crate) stage: Stage,
+    /// During a change: the stage that isn't in force, with its manifest.
+    pub(crate) other: Option<(Stage, Manifest)>,
+    /// When the change's present phase has lasted too long.
+    pub(crate) change_by: Duration,
+    /// A checkpoint above this number is wanted now.
+    pub(crate) hurry: u64,
+    pub(crate) scaler: Scaler,
     pub(crate) epoch: u64,
     pub(crate) record: Record,
     pub(crate) manifest: Manifest,
@@ -102,8 +120,6 @@ pub struct Master {
     pub(crate) blocked: Option<String>,
     /// There are none without checkpoints.
     pub(crate) regions: Vec<Region>,
-    /// By component.
-    pub(crate) region_of: Vec<usize>,
     /// How far it has counted attempts and checkpoints.
     pub(crate) numbers: u64,
     pub(crate) stop_by: Duration,
@@ -126,30 +142,20 @@ pub struct Master {
 }
 
 impl Master {
-    /// Takes over a valid plan from where the record and a claimed manifest leave it. `epoch` is above that of every
-    /// earlier master, and `survivors` are the grants that the scheduler still holds.
+    /// Takes over from where the record and a claimed manifest leave a run. `epoch` is above that of every earlier
+    /// master, `plans` has the valid plan of each of the record's revisions, and `survivors` are the grants that
+    /// the scheduler still holds.
     pub fn new(
-        (mut plan, packing): (LogicalPlan, PackingPlan),
-        (epoch, mut record, mut manifest): (u64, Record, Manifest),
+        plans: impl Fn(&str) -> (LogicalPlan, PackingPlan),
+        (epoch, mut record, manifest): (u64, Record, Manifest),
         survivors: Vec<String>,
         now: Duration,
     ) -> Self {
-        let sources = plan.components.iter_mut();
-        let shares =
-            sources.map(|it| assign(std::mem::take(&mut it.partitions), it.parallelism)).collect();
-        plan.components
-            .iter()
-            .for_each(|it| _ = manifest.components.entry(it.name.clone()).or_default());
-        let placement = Placement::new(&plan, packing);
-        let regions = regions(&plan, &placement, &manifest);
+        let stage_of = |shape: &crate::stage::Shape| Stage::new(plans(&shape.revision), shape);
+        let stage = stage_of(&record.book.shape);
         if record.containers.is_empty() {
-            record.attempts.resize(regions.len(), (0, now));
-            record.culprits.resize_with(plan.components.len(), Default::default);
-            record.containers.resize_with(placement.packing.0.len(), Default::default);
-            record.instances =
-                plan.components.iter().map(|it| vec![Default::default(); it.parallelism]).collect();
-            record.losses.resize(plan.components.len(), 0);
-            record.counts.resize_with(plan.components.len(), Default::default);
+            record.book = stage.book(Default::default(), now);
+            record.containers.resize_with(stage.placement.packing.0.len(), Default::default);
         }
         let held = record.containers.iter().enumerate();
         let grants = HashMap::from_iter(
@@ -157,9 +163,13 @@ impl Master {
         );
         let mut master = Self {
             launch_time: Duration::ZERO,
-            placement,
-            regions,
-            region_of: plan.regions(),
+            is_elastic: true,
+            stage,
+            other: record.change.as_ref().map(|it| (stage_of(&it.other.shape), manifest.clone())),
+            change_by: now,
+            hurry: 0,
+            scaler: Scaler::default(),
+            regions: Vec::new(),
             manifest,
             committing: None,
             blocked: None,
@@ -170,7 +180,7 @@ impl Master {
                 .iter()
                 .map(|it| Slot { confirmed: it.sequence, deadline: now, ..Slot::default() })
                 .collect(),
-            unfinished: record.instances.iter().flatten().filter(|it| !it.finished).count(),
+            unfinished: 0,
             released: HashMap::new(),
             wanted: BTreeSet::new(),
             owed: BTreeSet::new(),
@@ -179,15 +189,32 @@ impl Master {
             save_by: None,
             review_at: now,
             inventory_at: now + INVENTORY,
-            plan,
-            shares,
             epoch,
             record,
             grants,
             now,
         };
+        master.resume_change();
+        master.enter_stage();
         master.adopt(survivors);
         master
+    }
+
+    /// Sets up what follows from the stage that is in force.
+    pub(crate) fn enter_stage(&mut self) {
+        for component in &self.stage.plan.components {
+            self.manifest.components.entry(component.name.clone()).or_default();
+        }
+        self.regions = regions(&self.stage.plan, &self.stage.placement, &self.manifest);
+        self.unfinished =
+            self.record.book.instances.iter().flatten().filter(|it| !it.finished).count();
+    }
+
+    /// The one or two stages, each with what is recorded of it.
+    pub(crate) fn stages(&self) -> impl Iterator<Item = (&Stage, &Book)> {
+        let other =
+            self.other.iter().zip(&self.record.change).map(|(it, change)| (&it.0, &change.other));
+        [(&self.stage, &self.record.book)].into_iter().chain(other)
     }
 
     /// What [`Action::Save`] stores.
@@ -204,10 +231,17 @@ impl Master {
 
     /// Why a command can't be obeyed, if it can't.
     pub fn refusal(&self, command: &Command) -> Option<String> {
-        let last = self.slots.len() - 1;
         match command {
-            Command::Restart(Some(id)) if *id > last => {
-                Some(format!("there is no container {id}; the ids are 0 to {last}"))
+            Command::Restart(Some(id)) | Command::Move(id) if !self.stage.uses(*id) => {
+                let ids = Vec::from_iter(self.stage.containers().map(|it| it.to_string()));
+                Some(format!("there is no container {id}; the ids are {}", ids.join(", ")))
+            }
+            Command::Checkpoint if !self.stage.plan.is_checkpointed() => Some(format!(
+                "it takes no checkpoints, since it is {}",
+                self.stage.plan.guarantee().name()
+            )),
+            Command::Update(update) if !self.knows(update.id) => {
+                self.preview(update).map_or_else(Some, |it| it.refusal)
             }
             _ => None,
         }
@@ -220,6 +254,7 @@ impl Master {
             Event::Granted(grant) => self.granted(grant),
             Event::Exited(grant, exit) => self.exited(grant, exit),
             Event::Leaving(grant, cause) => self.leave(&grant, &cause),
+            Event::Refused(id, cause) => self.refused(id, cause),
             Event::Inventory(grants) => self.release_surplus(grants),
             Event::Report(report) => self.hear(report),
             Event::Command(command) if self.refusal(&command).is_some() => {}
@@ -235,10 +270,14 @@ impl Master {
                     self.stop(id);
                 }
             }
+            Event::Command(Command::Move(id)) => self.move_away(id),
+            Event::Command(Command::Checkpoint) => self.hurry_checkpoint(),
+            Event::Command(Command::Update(update)) => self.begin_change(&update, "an update"),
             Event::Committed => self.committed(),
             Event::Blocked(cause) => self.blocked = Some(cause),
-            Event::Command(Command::End(Outcome::Stopped)) if self.plan.is_checkpointed() => {
+            Event::Command(Command::End(Outcome::Stopped)) if self.stage.plan.is_checkpointed() => {
                 (self.record.stopping, self.stop_by) = (true, self.stop_by.min(now + STOP));
+                self.give_up("the job was stopped".to_owned());
                 self.review_by(now);
                 self.save();
             }
@@ -264,7 +303,7 @@ impl Master {
             }
             return Some(Action::Save);
         }
-        let is_outdated = |it: &Action| matches!(it, Action::Launch(grant, _) if !self.grants.contains_key(grant));
+        let is_outdated = |it: &Action| matches!(it, Action::Launch(grant, ..) if !self.grants.contains_key(grant));
         std::iter::from_fn(|| self.actions.pop_front()).find(|it| !is_outdated(it)).or_else(|| {
             loop {
                 let id = self.owed.pop_first()?;
@@ -283,7 +322,7 @@ impl Master {
     /// A master that was itself held up has heard nothing, and mustn't blame its containers.
     fn advance(&mut self, now: Duration) {
         let late = now.saturating_sub(self.deadline().max(self.now));
-        if late > self.plan.settings.heartbeat_timeout / 4 {
+        if late > self.stage.plan.settings.heartbeat_timeout / 4 {
             self.slots
                 .iter_mut()
                 .for_each(|slot| slot.deadline = slot.deadline.saturating_add(late));
@@ -294,7 +333,7 @@ impl Master {
     fn review(&mut self) {
         // Never so far ahead that being held up could pass for sleep.
         self.review_at =
-            self.inventory_at.min(self.after(self.plan.settings.heartbeat_timeout / 4));
+            self.inventory_at.min(self.after(self.stage.plan.settings.heartbeat_timeout / 4));
         if self.inventory_at <= self.now {
             self.inventory_at = self.now + INVENTORY;
             self.released.retain(|_, at| self.now.saturating_sub(*at) < 20 * INVENTORY);
@@ -308,6 +347,8 @@ impl Master {
             self.review_backoffs(id);
         }
         self.review_regions();
+        self.review_change();
+        self.review_sizes();
         (0..self.slots.len()).for_each(|id| self.review_move(id));
     }
 
@@ -363,6 +404,7 @@ impl Master {
 
     pub(crate) fn end(&mut self, outcome: Outcome) {
         if self.record.outcome.is_none() {
+            self.drop_change();
             self.record.outcome = Some(outcome);
             self.actions.extend(std::mem::take(&mut self.wanted).into_iter().map(Action::Cancel));
             (0..self.slots.len()).for_each(|id| self.stop(id));

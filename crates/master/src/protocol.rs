@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use ardea_plan::{Channel, InstanceId, LogicalPlan, Position};
-use ardea_state::{Attempt, Snapshot};
+use ardea_plan::{Channel, InstanceId, Lag, LogicalPlan, Position};
+use ardea_state::{Attempt, Preload, Snapshot};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -42,18 +42,19 @@ pub struct Crash {
 }
 
 /// How one incarnation of an instance is doing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Life {
     /// It runs, in this process.
     Running(u32),
     /// It finished, or it stopped when told to.
+    #[default]
     Gone,
     /// It died.
     Crashed(Crash),
 }
 
 /// An instance that a container has started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InstanceReport {
     /// Which one.
     pub instance: InstanceId,
@@ -71,7 +72,17 @@ pub struct InstanceReport {
     pub snapshot: Option<(u64, Box<Snapshot>)>,
     /// Why it can't take part in checkpoints.
     pub blocked: Option<String>,
-    /// What it has done in that attempt, or without checkpoints in this container.
+    /// That is a server which is down.
+    pub is_down: bool,
+    /// For a coming stage: up to which checkpoint it has preloaded, with 0 for none, or why it can't.
+    pub ready: Option<(u64, Result<u64, String>)>,
+    /// How hard it has lately worked.
+    pub load: Option<Load>,
+    /// The key that a large percentage of its tuples have.
+    pub hot_key: Option<(String, u8)>,
+    /// Where a source stands in event time.
+    pub lag: Option<Lag>,
+    /// What it has done in that attempt.
     pub counts: Counts,
     /// A source's positions that the master hasn't confirmed, by partition.
     pub positions: BTreeMap<usize, Position>,
@@ -80,20 +91,19 @@ pub struct InstanceReport {
 impl InstanceReport {
     /// Of an instance that has yet to do anything.
     pub fn new(instance: InstanceId, incarnation: u32, life: Life) -> Self {
-        let (attempt, finished, drained, snapshot, blocked, counts, positions) = Default::default();
-        Self {
-            instance,
-            incarnation,
-            life,
-            attempt,
-            finished,
-            drained,
-            snapshot,
-            blocked,
-            counts,
-            positions,
-        }
+        Self { instance, incarnation, life, ..Self::default() }
     }
+}
+
+/// An instance's last two seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// The part of the time that it has worked.
+    pub busy: f64,
+    /// The part that it has waited for its readers.
+    pub stalled: f64,
+    /// Tuples a second: those that a bolt has taken, or a spout has read.
+    pub rate: f64,
 }
 
 /// Where a component's region stands.
@@ -118,8 +128,10 @@ pub struct Report {
     pub sequence: u64,
     /// The newest master whose orders it has followed, or 0 if it has no plan yet.
     pub epoch: u64,
-    /// It has had a connection with each of its peers.
-    pub linked: bool,
+    /// The stages that it has, each with whether it has had a connection with all of its peers in that.
+    pub stages: BTreeMap<u64, bool>,
+    /// The last order to leave that all of its instances have followed.
+    pub left: u64,
     /// Its spouts are paused.
     pub paused: bool,
     /// It was told to stop, and has.
@@ -128,7 +140,17 @@ pub struct Report {
     pub instances: Vec<InstanceReport>,
 }
 
-/// A container's part of the physical plan.
+impl Report {
+    pub(crate) fn of(&self, instance: InstanceId) -> Option<&InstanceReport> {
+        self.instances.get(self.instances.binary_search_by_key(&instance, |it| it.instance).ok()?)
+    }
+
+    pub(crate) fn is_linked(&self, stage: u64) -> bool {
+        self.stages.get(&stage) == Some(&true)
+    }
+}
+
+/// A container's part of a stage's physical plan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContainerPlan {
     /// The topology, without its sources' partitions.
@@ -148,8 +170,10 @@ pub struct Start {
     pub incarnation: u32,
     /// It has only to tell its readers that it has finished.
     pub finished: bool,
-    /// What it begins with.
-    pub attempt: Attempt,
+    /// The stage whose channels it gets.
+    pub stage: u64,
+    /// What it begins with, unless it is to stand by.
+    pub attempt: Option<Attempt>,
 }
 
 /// The master's answer to a report.
@@ -157,17 +181,23 @@ pub struct Start {
 pub struct Orders {
     /// The master's epoch, and a number that grows within it. Orders older than the last are ignored.
     pub version: (u64, u64),
-    /// For a container that has none.
-    pub plan: Option<Box<ContainerPlan>>,
-    /// For a container that is new to this master: those of its peers that came before it. Later
-    /// ones call it, so no container's start is announced to the others.
+    /// The stage that is in force, which needn't be one of the container's.
+    pub stage: u64,
+    /// The container's stages, each with its plan if it lacks that. It ends the instances that are in none.
+    pub stages: BTreeMap<u64, Option<Box<ContainerPlan>>>,
+    /// The peers to call. For a container that is new to this master, they are those that came before it, so no
+    /// container's start is announced to the others.
     pub peers: Vec<Peer>,
     /// The instances to start.
     pub starts: Vec<Start>,
+    /// What instances are to have in memory for a coming stage.
+    pub preloads: Vec<(InstanceId, Preload)>,
+    /// Have the instances leave their attempt and wait. With the order's number, and those that are to close.
+    pub leave: Option<(u64, Vec<InstanceId>)>,
     /// For each component, how often tuples were lost below it. When that grows, a spout fails
     /// all that it has pending.
     pub losses: Vec<u64>,
-    /// For each component, if there are checkpoints.
+    /// For each component.
     pub marks: Vec<Marks>,
     /// The positions and finishes of the reports up to this one are recorded.
     pub confirmed: u64,

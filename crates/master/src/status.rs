@@ -3,7 +3,7 @@
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
-use crate::{Life, Master, Outcome};
+use crate::{Finding, Life, Load, Master, Outcome};
 
 /// Where a topology is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub enum State {
 
 /// A snapshot of a topology.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Status {
     /// Where it is in its life.
     pub state: State,
@@ -43,6 +44,16 @@ pub struct Status {
     pub blocked: Vec<String>,
     /// The latest things that went wrong and were put right, each with its number.
     pub notices: Vec<(u64, String)>,
+    /// What holds it back, worst first.
+    pub findings: Vec<Finding>,
+    /// The change of plan that is under way, and what that waits for.
+    pub change: Option<(String, Option<String>)>,
+    /// How the latest updates have ended, each with its id and perhaps why it was given up.
+    pub verdicts: Vec<(u64, Option<String>)>,
+    /// A checkpoint that was asked for is yet to commit.
+    pub owes_checkpoint: bool,
+    /// Names the code and the plan that it runs, if an update has given it those.
+    pub revision: String,
 }
 
 /// One container in a [`Status`].
@@ -71,6 +82,8 @@ pub struct InstanceStatus {
     pub pid: Option<u32>,
     /// How often it has been restarted.
     pub restarts: u32,
+    /// How hard it has lately worked.
+    pub load: Option<Load>,
 }
 
 impl Status {
@@ -84,80 +97,89 @@ impl Master {
     /// Where the topology is in its life.
     pub fn state(&self) -> State {
         let is_ready = |id: usize| {
-            self.slots[id]
-                .report
-                .as_ref()
-                .is_some_and(|it| it.linked && !self.record.containers[id].restarting)
+            self.slots[id].report.as_ref().is_some_and(|it| {
+                it.is_linked(self.record.book.shape.number)
+                    && !self.record.containers[id].restarting
+            })
         };
-        let paused = || self.slots.iter().flat_map(|slot| &slot.report).map(|it| it.paused);
+        let paused =
+            || self.stage.containers().flat_map(|id| &self.slots[id].report).map(|it| it.paused);
         match &self.record.outcome {
             Some(Outcome::Finished) if self.is_over() => State::Finished,
             Some(Outcome::Failed(_)) if self.is_over() => State::Failed,
             Some(_) if self.is_over() => State::Stopped,
-            None if !(0..self.slots.len()).all(is_ready) => State::Starting,
+            None if !self.stage.containers().all(is_ready) => State::Starting,
             // It is in the state that was asked for only once every container is.
             _ if paused().all(|it| it == self.record.paused) == self.record.paused => State::Paused,
             _ => State::Running,
         }
     }
 
+    /// What keeps the job from its next checkpoint, or from its work.
+    pub(crate) fn blocks(&self) -> Vec<String> {
+        let (plan, regions) = (&self.stage.plan, self.regions.iter().map(|it| &it.overdue));
+        let instances = plan.instances().filter(|_| self.record.outcome.is_none());
+        let instances = instances.filter_map(|it| {
+            Some(format!("{}: {}", plan.label(it), self.current(it)?.blocked.as_ref()?))
+        });
+        regions.chain([&self.blocked]).flatten().cloned().chain(instances).collect()
+    }
+
     /// A snapshot.
     pub fn status(&self) -> Status {
-        let names = self.plan.components.iter().map(|it| it.name.clone());
+        let names = self.stage.plan.components.iter().map(|it| it.name.clone());
         let mut status = Status {
             state: self.state(),
             outcome: self.record.outcome.clone(),
-            components: names.zip(self.record.counts.clone()).collect(),
+            components: names.zip(self.record.book.counts.clone()).collect(),
             notices: self.record.notices.clone().into(),
             checkpoints: self.manifest.checkpoints,
-            blocked: self
-                .regions
-                .iter()
-                .map(|it| &it.overdue)
-                .chain([&self.blocked])
-                .flatten()
-                .cloned()
-                .collect(),
+            blocked: self.blocks(),
+            findings: self.diagnose(),
+            change: self.record.change.as_ref().map(|it| (it.title.clone(), self.awaited())),
+            verdicts: self.record.verdicts.clone().into(),
+            owes_checkpoint: self.owes_checkpoint(),
+            revision: self.record.book.shape.revision.clone(),
             ..Status::default()
         };
         // What an attempt has counted stands only as long as the attempt does.
         let is_live = |at| {
-            !self.plan.is_checkpointed() || self.record.outcome.is_none() && self.attempt(at) != 0
+            !self.stage.plan.is_checkpointed()
+                || self.record.outcome.is_none() && self.attempt(at) != 0
         };
         for (_, (name, counts)) in
             status.components.iter_mut().enumerate().filter(|it| !is_live(it.0))
         {
             *counts = self.manifest.components[name].counts.clone();
         }
-        for (id, (slot, record)) in self.slots.iter().zip(&self.record.containers).enumerate() {
+        for id in self.stage.containers() {
+            let (slot, record) = (&self.slots[id], &self.record.containers[id]);
             let host = record.grant.as_ref().map(|it| &it.host).or(record.host.as_ref()).cloned();
-            let (pid, restarts) =
-                (slot.report.as_ref().map(|it| it.pid), record.generation.saturating_sub(1));
+            let (pid, restarts) = (
+                slot.report.as_ref().map(|it| it.pid),
+                record.generation.saturating_sub(record.freed_at + 1),
+            );
             status.containers.push(ContainerStatus { id, host, pid, restarts });
-            let mut reports = slot.report.iter().flat_map(|it| &it.instances).peekable();
-            for &instance in &self.placement.packing.0[id].instances {
-                let report = reports.next_if(|it| it.instance == instance);
+            for &instance in self.stage.placement.instances(id) {
+                let report = slot.report.as_ref().and_then(|it| it.of(instance));
                 let (component, counts) = &mut status.components[instance.component];
-                let current = report.filter(|it| {
-                    is_live(instance.component) && it.attempt == self.attempt(instance.component)
-                });
+                let current = self.current(instance).filter(|_| is_live(instance.component));
                 current.iter().for_each(|it| counts.add(&it.counts));
-                let cause = current.and_then(|it| it.blocked.as_ref());
-                status
-                    .blocked
-                    .extend(cause.map(|it| format!("{}: {it}", self.plan.label(instance))));
                 status.instances.push(InstanceStatus {
                     component: component.clone(),
                     index: instance.index,
                     container: id,
+                    load: current.and_then(|it| it.load),
                     pid: report.and_then(|it| {
                         if let Life::Running(pid) = it.life { Some(pid) } else { None }
                     }),
-                    restarts: self.record.instances[instance.component][instance.index].incarnation,
+                    restarts: self.record.book.instances[instance.component][instance.index]
+                        .incarnation,
                 });
             }
         }
         for (_, (_, it)) in self
+            .stage
             .plan
             .components
             .iter()

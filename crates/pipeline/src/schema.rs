@@ -4,7 +4,7 @@ use ardea_plan::{Guarantee, Strategy};
 use serde_json::{Map, Value, json};
 
 use crate::aggregate::WINDOW_KEYS;
-use crate::settings::{CONFIG_KEYS, PACKING_KEYS, RESOURCE_KEYS, TIME_KEYS};
+use crate::settings::{AUTOSCALE_KEYS, CONFIG_KEYS, PACKING_KEYS, RESOURCE_KEYS, TIME_KEYS};
 use crate::uses::{Key, USES};
 
 fn refer(name: &str) -> Value {
@@ -69,6 +69,7 @@ pub fn json_schema() -> Value {
             "list": {"anyOf": [refer("text"), {"type": "array", "items": refer("text")}]},
             "map": {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}},
             "pairs": {"anyOf": [refer("list"), refer("map")]},
+            "autoscale": object(&AUTOSCALE_KEYS),
             "resources": object(&RESOURCE_KEYS),
             "time": {"anyOf": [choice(["clock"]), object(&TIME_KEYS)]},
             "window": object(&WINDOW_KEYS),

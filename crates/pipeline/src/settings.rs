@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ardea_plan::{Component, EventTime, Packing, Resources, Settings, Strategy, TimeUnit};
+use ardea_plan::{
+    Autoscale, Component, EventTime, Packing, Resources, Settings, Strategy, TimeUnit,
+};
 
 use crate::document::{Keys, Value};
 
@@ -21,6 +23,7 @@ pub const CONFIG_KEYS: [&str; 9] = [
     SAMZA_WINDOW,
 ];
 pub const PACKING_KEYS: [&str; 4] = ["strategy", "container", "equal_sizes", "shared_process"];
+pub const AUTOSCALE_KEYS: [&str; 3] = ["min", "max", "window"];
 pub const RESOURCE_KEYS: [&str; 3] = ["cpu", "memory", "disk"];
 pub const TIME_KEYS: [&str; 6] =
     ["field", "max_delay", "format", "zone", "idle_after", "max_ahead"];
@@ -77,6 +80,21 @@ pub fn resources(value: Option<Value<'_>>, defaults: Resources) -> Resources {
         memory: keys.get("memory").and_then(Value::size).unwrap_or(defaults.memory),
         disk: keys.get("disk").and_then(Value::size).unwrap_or(defaults.disk),
     }
+}
+
+pub fn autoscale(value: Value<'_>) -> Option<Autoscale> {
+    if !value.is_map() {
+        return value.refuse("`autoscale` takes bounds, as in `{min: 1, max: 8}`");
+    }
+    let keys = value.map()?;
+    keys.allow(&AUTOSCALE_KEYS);
+    let bounds = Autoscale::from(
+        keys.get("min").map_or(Some(1), Value::number)?..=keys.require("max")?.number()?,
+    );
+    Some(Autoscale {
+        window: keys.get("window").and_then(Value::duration).unwrap_or(bounds.window),
+        ..bounds
+    })
 }
 
 /// Reads the keys that any component has, and those of any source.

@@ -12,7 +12,7 @@ use ardea_plan::{
 use crate::document::{Document, Keys, Value};
 use crate::draft::{Draft, Feed, Needs, Route, Schema};
 use crate::node::Node;
-use crate::settings::{common, configure, packing, resources};
+use crate::settings::{autoscale, common, configure, packing, resources};
 use crate::uses::{USES, Use};
 use crate::variables::{self, Variables};
 
@@ -141,6 +141,7 @@ fn read(
             0 => value.refuse("`parallelism` is 0; it must be at least 1"),
             instances => Some(instances),
         });
+        keys.get("autoscale").and_then(autoscale).into_iter().for_each(|it| component.scale(it));
         component.parallelism = parallelism.unwrap_or(component.parallelism);
         component.resources = resources(keys.get("resources"), component.resources);
         component.traffic =

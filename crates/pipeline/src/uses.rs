@@ -28,8 +28,9 @@ macro_rules! built {
     };
 }
 
-const ANY: [Key; 3] = [
+const ANY: [Key; 4] = [
     ["parallelism", "text", "How many instances it has"],
+    ["autoscale", "autoscale", "The bounds within which that follows the load"],
     ["resources", "resources", "What each instance needs"],
     ["traffic", "text", "How much it emits, compared with the others"],
 ];

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Grouping, Guarantee, LogicalPlan};
 
 /// One parallel copy of a component.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct InstanceId {
     /// The component's position in the plan.
     pub component: usize,
@@ -45,18 +47,6 @@ pub(crate) struct Bundle {
     pub prefers_local: bool,
 }
 
-/// The instance that owns a key. Each owns one range of hashes, so any parallelism divides them.
-#[inline]
-pub fn key_owner(hash: u64, parallelism: usize) -> usize {
-    ((u128::from(hash) * parallelism as u128) >> 64) as usize
-}
-
-/// The first and the last hash that an instance owns.
-pub fn key_range(index: usize, parallelism: usize) -> [u64; 2] {
-    let first = |index: usize| ((index as u128) << 64).div_ceil(parallelism as u128);
-    [first(index) as u64, (first(index + 1) - 1) as u64]
-}
-
 impl LogicalPlan {
     /// Every instance, in the order of [`ordinal`](Self::ordinal).
     pub fn instances(&self) -> impl Iterator<Item = InstanceId> {
@@ -67,6 +57,11 @@ impl LogicalPlan {
     pub fn instances_of(&self, component: usize) -> impl Iterator<Item = InstanceId> + use<> {
         (0..self.components[component].parallelism)
             .map(move |index| InstanceId { component, index })
+    }
+
+    /// Whether there is such an instance.
+    pub fn has(&self, instance: InstanceId) -> bool {
+        self.components.get(instance.component).is_some_and(|it| instance.index < it.parallelism)
     }
 
     /// An instance's position among all of the topology's.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EventTime, Packing, Place, Resources};
+use crate::{EventTime, Owners, Packing, Place, Resources};
 
 /// The name of the only stream of a component that has one.
 pub const DEFAULT_STREAM: &str = "default";
@@ -104,7 +104,11 @@ pub struct Component {
     pub kind: Kind,
     /// The number of its instances.
     pub parallelism: usize,
-    /// What each of them needs.
+    /// Who owns its keys, or reads its partitions.
+    pub owners: Owners,
+    /// The bounds within which the master sets its parallelism.
+    pub autoscale: Option<Autoscale>,
+    /// What each of its instances needs.
     pub resources: Resources,
     /// How much it emits, compared with the others, for [`Strategy::Traffic`](crate::Strategy::Traffic).
     pub traffic: u64,
@@ -114,6 +118,8 @@ pub struct Component {
     pub streams: Vec<Stream>,
     /// Whether the engine holds state for it.
     pub stateful: bool,
+    /// A new state of a bolt of the user's, which shows the fields of its type.
+    pub new_state: Option<serde_json::Value>,
     /// The time between its ticks.
     pub tick: Option<Duration>,
     /// What a source has to read.
@@ -152,11 +158,14 @@ impl Component {
             place,
             kind,
             parallelism: 1,
+            owners: Owners::default(),
+            autoscale: None,
             resources: Resources::default(),
             traffic: 1,
             inputs: Vec::new(),
             streams: Vec::new(),
             stateful: false,
+            new_state: None,
             tick: None,
             partitions: Vec::new(),
             builtin: None,
@@ -174,6 +183,20 @@ impl Component {
         }
     }
 
+    /// Has the master set its parallelism, which is first brought within the bounds.
+    pub fn scale(&mut self, autoscale: Autoscale) {
+        self.parallelism = self.parallelism.min(autoscale.max).max(autoscale.min).max(1);
+        self.autoscale = Some(autoscale);
+    }
+
+    /// Whether its state belongs to its instances, so that fewer of them would lose some.
+    pub fn has_unkeyed_state(&self) -> bool {
+        // Under a global grouping, only the first instance ever has anything.
+        self.stateful
+            && !self.is_keyed()
+            && !self.inputs.iter().all(|it| it.grouping == Grouping::Global)
+    }
+
     /// Gives a source its partitions.
     pub fn set_partitions(&mut self, partitions: Vec<Partition>) {
         self.bounded = !self.grows && partitions.iter().all(|it| it.size.is_some());
@@ -184,6 +207,24 @@ impl Component {
     pub fn is_keyed(&self) -> bool {
         !self.inputs.is_empty()
             && self.inputs.iter().all(|input| matches!(input.grouping, Grouping::Fields(_)))
+    }
+}
+
+/// The bounds within which the master sets a component's parallelism, from how busy it is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Autoscale {
+    /// The fewest instances.
+    pub min: usize,
+    /// The most.
+    pub max: usize,
+    /// It shrinks when it has had too many for this long, and grows when it has had too few for a fifth of that.
+    pub window: Duration,
+}
+
+impl From<std::ops::RangeInclusive<usize>> for Autoscale {
+    /// With a window of 30 s.
+    fn from(bounds: std::ops::RangeInclusive<usize>) -> Self {
+        Self { min: *bounds.start(), max: *bounds.end(), window: Duration::from_secs(30) }
     }
 }
 
@@ -315,7 +356,7 @@ pub struct Partition {
 pub struct Seat {
     /// The hash of its name.
     pub number: usize,
-    /// Its reader is this, modulo the parallelism.
+    /// Partitions of one group have one reader.
     pub group: usize,
 }
 

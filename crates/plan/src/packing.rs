@@ -95,7 +95,8 @@ impl Bins<'_> {
 }
 
 impl Container {
-    const EMPTY: Self = Self { instances: Vec::new(), size: Resources::STREAM_MANAGER };
+    /// One with no instances, whose id is free.
+    pub const EMPTY: Self = Self { instances: Vec::new(), size: Resources::STREAM_MANAGER };
 }
 
 impl LogicalPlan {
@@ -107,9 +108,7 @@ impl LogicalPlan {
     /// Packs a valid plan. Instances stay where an earlier packing had them, as far as they can.
     pub fn pack(&self, packer: &dyn Packer, earlier: &[Container]) -> Result<PackingPlan, Problem> {
         let (total, count) = (self.instances().count(), self.first_count(earlier));
-        let exists = |it: &&InstanceId| {
-            self.components.get(it.component).is_some_and(|c| it.index < c.parallelism)
-        };
+        let exists = |it: &&InstanceId| self.has(**it);
         let stayers = |bin| {
             earlier.get(bin).into_iter().flat_map(|it: &Container| &it.instances).filter(exists)
         };
@@ -124,7 +123,51 @@ impl LogicalPlan {
             kept.extend(stayers(bin).copied().filter(|&it| bins.put(bin, it)).take(most));
         }
         packer.place(self, self.instances().filter(|it| !kept.contains(it)).collect(), &mut bins);
-        let mut containers = bins.bins;
+        self.seal(bins.bins)
+    }
+
+    /// Packs a valid plan with every instance where it was. Each new one goes to the emptiest container that
+    /// has room, of those whose sizes are given, or else to a new one.
+    pub fn extend(
+        &self,
+        earlier: &[Container],
+        rooms: &[Resources],
+    ) -> Result<PackingPlan, Problem> {
+        let mut containers = earlier.to_vec();
+        containers.iter_mut().for_each(|it| it.size = self.size_of(&it.instances));
+        let placed = HashSet::<_>::from_iter(earlier.iter().flat_map(|it| &it.instances));
+        for instance in self.instances().filter(|it| !placed.contains(it)) {
+            let needs = self.components[instance.component].resources;
+            let has_room = |&id: &usize| {
+                let limits = rooms.get(id).copied().into_iter().chain([self.container_limit()]);
+                containers[id].instances.len() < MAX_NEIGHBOURS
+                    && limits.into_iter().all(|it| it.holds(containers[id].size.plus(needs)))
+            };
+            let emptiest = (0..containers.len())
+                .filter(has_room)
+                .min_by_key(|&id| containers[id].instances.len());
+            let container = match emptiest {
+                Some(id) => &mut containers[id],
+                None => containers.push_mut(Container::EMPTY),
+            };
+            container.size = container.size.plus(needs);
+            container.instances.push(instance);
+        }
+        // Those that go have taken room until here, since they work on while the new ones start.
+        for container in &mut containers {
+            container.instances.retain(|&it| self.has(it));
+            container.size = self.size_of(&container.instances);
+        }
+        self.seal(containers)
+    }
+
+    /// What a container of these instances needs.
+    pub fn size_of(&self, instances: &[InstanceId]) -> Resources {
+        let needs = instances.iter().map(|it| self.components[it.component].resources);
+        needs.fold(Resources::STREAM_MANAGER, Resources::plus)
+    }
+
+    fn seal(&self, mut containers: Vec<Container>) -> Result<PackingPlan, Problem> {
         while containers.pop_if(|it| it.instances.is_empty()).is_some() {}
         containers.iter_mut().for_each(|it| it.instances.sort_unstable());
         self.check_packing(&containers).map_err(|message| self.problem("containers", message))?;

@@ -41,6 +41,16 @@ impl Placement {
         self.containers[instance.component][instance.index]
     }
 
+    /// The instances in a container, which may have none.
+    pub fn instances(&self, container: usize) -> &[InstanceId] {
+        self.packing.0.get(container).map_or(&[], |it| &it.instances)
+    }
+
+    /// Whether an instance is in a container.
+    pub fn holds(&self, container: usize, instance: InstanceId) -> bool {
+        self.instances(container).binary_search(&instance).is_ok()
+    }
+
     /// Every channel with an end in a container, with the container of its other end. Those of one
     /// sender to one input are adjacent, in the readers' order.
     pub fn channels(&self, container: usize) -> Vec<(Channel, usize)> {

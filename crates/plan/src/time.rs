@@ -157,3 +157,14 @@ impl LogicalPlan {
         }
     }
 }
+
+/// Where an instance of a source stands in event time, in microseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lag {
+    /// The newest time in any of its partitions.
+    pub newest: i64,
+    /// The partition that holds its watermark, with the newest time in that.
+    pub holder: Option<(String, i64)>,
+    /// That has been read to its end, and has had nothing new for a while.
+    pub is_silent: bool,
+}

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use crate::{Component, Grouping, Guarantee, Input, LogicalPlan, Problem, Resources, suggest};
+use crate::{
+    Autoscale, Component, Grouping, Guarantee, Input, LogicalPlan, Problem, Resources, suggest,
+};
 
 /// The most components that a topology may have.
 pub const MAX_COMPONENTS: usize = 1024;
 /// The most instances that a topology may have. A root has 16 bits for its spout's.
 const MAX_INSTANCES: usize = 60_000;
 /// The most instances that a container may have.
-pub(crate) const MAX_NEIGHBOURS: usize = 1024;
+pub const MAX_NEIGHBOURS: usize = 1024;
 /// The most ends of channels that a container may have.
 pub(crate) const MAX_CHANNELS: usize = 200_000;
 
@@ -21,6 +23,30 @@ pub fn check_name(name: &str, what: &str) -> Result<(), String> {
         false => Err(format!(
             "`{name}` can't name {what}; use letters, digits, `-` or `_`, up to 200 bytes"
         )),
+    }
+}
+
+impl Component {
+    fn scaling_mistake(&self) -> Option<String> {
+        let (Autoscale { min, max, window }, Self { name, parallelism, .. }) =
+            (self.autoscale?, self);
+        Some(if min == 0 || min > max {
+            format!(
+                "`{name}` can't autoscale from {min} to {max}; `min` is at least 1, and at most `max`"
+            )
+        } else if window < Duration::from_secs(1) {
+            format!("`{name}` needs an autoscale `window` of at least 1s")
+        } else if self.kind == crate::Kind::Spout || self.has_unkeyed_state() {
+            format!(
+                "`{name}` can't autoscale, since what each instance keeps can't be handed to another"
+            )
+        } else if !(min..=max).contains(parallelism) {
+            format!(
+                "`{name}` autoscales from {min} to {max}, so it can't have {parallelism} instances; change its bounds"
+            )
+        } else {
+            return None;
+        })
     }
 }
 
@@ -114,6 +140,7 @@ impl LogicalPlan {
         if component.parallelism == 0 {
             mistakes.push(format!("`{name}` has a parallelism of 0; it must be at least 1"));
         }
+        mistakes.extend(component.scaling_mistake());
         if component.inputs.is_empty() && !component.kind.is_spout() {
             mistakes.push(format!("`{name}` has no input; say which component it reads from"));
         }

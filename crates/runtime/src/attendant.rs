@@ -11,10 +11,11 @@ use std::time::Duration;
 use anyhow::Result;
 use ardea_instance::hosting::{Assignment, Word};
 use ardea_plan::Guarantee;
-use ardea_state::{Snapshot, parse_file_name};
+use ardea_state::{Preload, Snapshot, parse_file_name};
 use ardea_transport::{Arena, Board, Order, Shared};
 
 use crate::guest::{Reply, Request};
+use crate::member::Wanted;
 use crate::supervisor::News;
 use crate::{Store, link};
 
@@ -24,6 +25,7 @@ pub struct Attendant {
     pub tell: Box<dyn Fn(News) + Send>,
     store: Arc<dyn Store>,
     board: Shared<Board>,
+    wanted: Wanted,
     folder: PathBuf,
     /// The instance waits until its positions are recorded.
     waits: bool,
@@ -36,13 +38,13 @@ impl Attendant {
     pub fn new(
         assignment: &Assignment,
         store: Arc<dyn Store>,
-        board: Shared<Board>,
+        (board, wanted): (Shared<Board>, Wanted),
         tell: Box<dyn Fn(News) + Send>,
     ) -> Self {
         let (folder, first) =
             (assignment.folder.clone().into(), assignment.attempt.snapshot.clone());
         let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
-        Self { tell, store, board, folder, waits, first, stored: HashSet::new() }
+        Self { tell, store, board, wanted, folder, waits, first, stored: HashSet::new() }
     }
 
     /// Sends the request, and serves the instance until its last word, if it has one.
@@ -66,7 +68,8 @@ impl Attendant {
                     Box::new(move || drop((&*socket).write_all(&[0])));
                 if !matches!(&word, Word::Snapshot(checkpoint, it) if !self.upload(*checkpoint, it))
                 {
-                    (self.tell)(News::Word(word, self.waits.then_some(confirm)));
+                    let waits = self.waits && matches!(word, Word::Positions(_));
+                    (self.tell)(News::Word(word, waits.then_some(confirm)));
                 }
                 None
             }
@@ -74,14 +77,30 @@ impl Attendant {
                 let (sender, attempts) = mpsc::channel();
                 (self.tell)(News::Rewound(sender));
                 let attempt = attempts.recv().ok();
-                let failure = attempt.as_ref().and_then(|it| self.fetch(&it.snapshot));
+                let failure = attempt.as_ref().and_then(|it| self.fetch(&it.attempt.snapshot));
                 let _ = link::greet(socket)
                     .and_then(|()| link::send(socket, &attempt.filter(|_| failure.is_none())));
                 failure
             }
+            Ok(Reply::WantsPreload) => {
+                let _ = link::greet(socket).and_then(|()| link::send(socket, &self.wanted()));
+                None
+            }
             Ok(last) => Some(last),
             Err(error) => Some(Reply::Failed { cause: error.to_string(), fatal: true }),
         })
+    }
+
+    fn wanted(&self) -> Option<Preload> {
+        self.wanted.lock().expect("no panic under this lock").clone()
+    }
+
+    /// Lets go of copies of files, but for those that are to be preloaded.
+    fn evict(&self, is_unneeded: impl Fn(&str) -> bool) {
+        let wanted = self.wanted().map(|it| it.files).unwrap_or_default();
+        self.store.evict(&self.folder, &|name| {
+            is_unneeded(name) && wanted.iter().all(|it| it.name != name)
+        });
     }
 
     /// Tries until the store answers, or the attempt is over.
@@ -102,7 +121,7 @@ impl Attendant {
     /// It returns why the instance can't begin, if it can't.
     fn fetch(&mut self, snapshot: &Snapshot) -> Option<Reply> {
         self.stored = snapshot.files().cloned().collect();
-        self.store.evict(&self.folder, &|name| !self.stored.contains(name));
+        self.evict(|name| !self.stored.contains(name));
         snapshot.files().find_map(|name| {
             let (cause, fatal) = match self.insist(|| self.store.download(&self.folder, name)) {
                 Some(true) => return None,
@@ -125,7 +144,7 @@ impl Attendant {
         if uploaded {
             // The snapshot before stays too, since a rewind may go back to it.
             let before = std::mem::replace(&mut self.stored, snapshot.files().cloned().collect());
-            self.store.evict(&self.folder, &|name| {
+            self.evict(|name| {
                 let is_used = self.stored.contains(name)
                     || before.contains(name)
                     || snapshot.merging.iter().any(|it| it == name);

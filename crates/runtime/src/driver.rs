@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ardea_master::{
-    Action, Command, Event, Identity, Manifest, Master, Orders, Record, Report, Request, State,
-    Status,
+    Action, Command, Event, Identity, Manifest, Master, Orders, Preview, Record, Report, Request,
+    State, Status, Update,
 };
 
 /// The least time between two statuses of the same state.
@@ -21,8 +21,8 @@ pub trait Scheduler {
     fn request(&mut self, request: Request);
     /// Withdraws the request for a container, if there is one.
     fn cancel(&mut self, container: usize);
-    /// Starts a stream manager in a grant.
-    fn launch(&mut self, grant: &str, identity: Identity);
+    /// Starts a stream manager in a grant, with the package of a revision.
+    fn launch(&mut self, grant: &str, identity: Identity, revision: &str);
     /// Gives a grant back, and ends whatever runs in it.
     fn release(&mut self, grant: &str);
     /// The ids of the grants that it holds for the topology, also from earlier masters.
@@ -30,6 +30,10 @@ pub trait Scheduler {
     /// The longest that it takes to get a launched container's process started.
     fn launch_time(&self) -> Duration {
         Duration::ZERO
+    }
+    /// Whether a container may take more than it was granted.
+    fn is_elastic(&self) -> bool {
+        true
     }
 }
 
@@ -46,6 +50,8 @@ pub enum Input {
     Report(Report, Box<dyn Fn(Orders) + Send>),
     /// A client, which hears nothing until its command is recorded.
     Watch(Option<Command>, Watcher),
+    /// A client that asks what an update would do.
+    Preview(Box<Update>, Box<dyn FnOnce(Result<Preview, String>) + Send>),
 }
 
 /// The time since 1970. It never goes back within a process.
@@ -63,7 +69,7 @@ pub fn drive(
     mut commit: impl FnMut(Manifest),
     mut save: impl FnMut(&Record, Status) -> Result<()>,
 ) -> Result<Status> {
-    master.launch_time = scheduler.launch_time();
+    (master.launch_time, master.is_elastic) = (scheduler.launch_time(), scheduler.is_elastic());
     let mut save_all =
         |master: &Master| save(master.record(), master.status()).map(|()| master.state());
     let mut replies = HashMap::<Identity, Box<dyn Fn(Orders) + Send>>::new();
@@ -76,9 +82,9 @@ pub fn drive(
                 Action::Commit(manifest) => commit(*manifest),
                 Action::Request(request) => scheduler.request(request),
                 Action::Cancel(container) => scheduler.cancel(container),
-                Action::Launch(grant, identity) => {
+                Action::Launch(grant, identity, revision) => {
                     replies.remove(&Identity { generation: identity.generation - 1, ..identity });
-                    scheduler.launch(&grant, identity);
+                    scheduler.launch(&grant, identity, &revision);
                 }
                 Action::Release(grant) => scheduler.release(&grant),
                 Action::TakeInventory => {
@@ -116,6 +122,10 @@ pub fn drive(
                 Input::Report(report, reply) => {
                     replies.insert(report.peer.identity, reply);
                     Event::Report(report)
+                }
+                Input::Preview(update, answer) => {
+                    answer(master.preview(&update));
+                    continue;
                 }
                 Input::Watch(command, mut watcher) => {
                     match command.as_ref().and_then(|it| master.refusal(it)) {

@@ -12,7 +12,7 @@ use ardea_instance::Fatal;
 use ardea_instance::hosting::{Assignment, Link, Stopped, Wiring, Word};
 use ardea_linux::process;
 use ardea_plan::{Guarantee, Overrides, Problems};
-use ardea_state::Attempt;
+use ardea_state::Preload;
 use ardea_transport::Arena;
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +60,8 @@ pub(crate) enum Reply {
     Word(Word),
     /// The attempt is over. The answer is the next, or none.
     Rewound,
+    /// The answer is what there is to preload.
+    WantsPreload,
     /// The instance has finished, or stopped when told to.
     Ended,
     Failed {
@@ -141,7 +143,8 @@ impl Parent {
         process::set_name(&assignment.plan.label(assignment.instance));
         PANIC.set(Some(String::new()));
         let waits = assignment.plan.guarantee() == Guarantee::AtMostOnce;
-        let link = Arc::new(Line { socket: Mutex::new(socket), waits });
+        let link =
+            Arc::new(Line { socket, writing: Mutex::new(()), asking: Mutex::new(()), waits });
         let arena = Arena::open(file, boards)?;
         let wiring =
             Wiring { assignment: *assignment, arena, link: link.clone(), choosers: HashMap::new() };
@@ -161,32 +164,44 @@ impl Parent {
                 Reply::Failed { cause, fatal: false }
             }
         };
-        link::send(&link.socket(), &reply)
+        link.send(&reply)
     }
 }
 
 struct Line {
-    socket: Mutex<UnixStream>,
-    /// Each word is confirmed with a byte.
+    socket: UnixStream,
+    writing: Mutex<()>,
+    /// Held from a question to its answer, which doesn't keep other threads from telling something.
+    asking: Mutex<()>,
+    /// Positions are confirmed with a byte.
     waits: bool,
 }
 
 impl Line {
-    fn socket(&self) -> std::sync::MutexGuard<'_, UnixStream> {
-        self.socket.lock().expect("no panic under this lock")
+    fn send(&self, reply: &Reply) -> io::Result<()> {
+        let _turn = self.writing.lock();
+        link::send(&self.socket, reply)
+    }
+
+    fn ask<T: serde::de::DeserializeOwned>(&self, question: &Reply) -> Option<T> {
+        let _turn = self.asking.lock();
+        self.send(question).ok()?;
+        link::receive(&self.socket).next()?.ok()?
     }
 }
 
 impl Link for Line {
     fn tell(&self, word: Word) -> io::Result<()> {
-        let mut socket = self.socket();
-        link::send(&socket, &Reply::Word(word))?;
-        if self.waits { socket.read_exact(&mut [0]) } else { Ok(()) }
+        let waits = self.waits && matches!(word, Word::Positions(_));
+        self.send(&Reply::Word(word))?;
+        if waits { (&self.socket).read_exact(&mut [0]) } else { Ok(()) }
     }
 
-    fn next_attempt(&self) -> Option<Attempt> {
-        let socket = self.socket();
-        link::send(&socket, &Reply::Rewound).ok()?;
-        link::receive(&socket).next()?.ok()?
+    fn next_attempt(&self) -> Option<Assignment> {
+        self.ask(&Reply::Rewound)
+    }
+
+    fn preload(&self) -> Option<Preload> {
+        self.ask(&Reply::WantsPreload)
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Covers all messages, and the layout of shared memory.
-pub const VERSION: &str = concat!("ardea ", env!("CARGO_PKG_VERSION"), " protocol 1");
+pub const VERSION: &str = concat!("ardea ", env!("CARGO_PKG_VERSION"), " protocol 2");
 
 /// Checks the version that the other end says it speaks.
 pub fn check(theirs: &str) -> io::Result<()> {

@@ -12,13 +12,14 @@ use std::thread;
 use std::time::Duration;
 
 use ardea_instance::hosting::{Assignment, Word};
-use ardea_linux::process;
+use ardea_linux::{memory, process};
 use ardea_master::Crash;
-use ardea_state::Attempt;
+use ardea_plan::{InstanceId, LogicalPlan, Resources};
 use ardea_transport::Arena;
 
 use crate::attendant::Attendant;
 use crate::guest::{Reply, Request, Task, spawn_instance};
+use crate::member::Wanted;
 use crate::{Host, Log, Program, Store, Values};
 
 /// What starts a container's instances.
@@ -49,7 +50,7 @@ pub enum News {
     /// Something that it says. If it waits until that is recorded, this tells it so.
     Word(Word, Option<Box<dyn FnOnce() + Send>>),
     /// It has left its attempt, and takes the next from here. It ends if this is dropped.
-    Rewound(Sender<Attempt>),
+    Rewound(Sender<Assignment>),
     /// It no longer touches shared memory.
     Gone(Option<Crash>),
 }
@@ -84,15 +85,37 @@ impl Launcher {
     }
 
     /// Whether each instance has a process to itself.
-    pub(crate) fn isolates(&self, plan: &ardea_plan::LogicalPlan) -> bool {
+    pub(crate) fn isolates(&self, plan: &LogicalPlan) -> bool {
         matches!(self.kind, Kind::Processes(..)) && !plan.packing.shared_process
+    }
+
+    /// The folder of an instance's checkpoint files. During a change, another container may have one of that label.
+    pub(crate) fn folder(&self, label: &str) -> std::path::PathBuf {
+        let container = if let Kind::Processes(_, _, id, _) = self.kind { id } else { 0 };
+        self.store.folder(&format!("{label}.{container}"))
+    }
+
+    /// The bytes that the process of one of a container's instances may take.
+    pub(crate) fn memory<'a>(
+        &self,
+        plan: &LogicalPlan,
+        own: InstanceId,
+        all: impl Iterator<Item = &'a InstanceId>,
+    ) -> u64 {
+        let declared = |it: &InstanceId| plan.components[it.component].resources.memory;
+        match (self.isolates(plan), self.is_confined) {
+            (true, true) => declared(&own),
+            (true, false) if declared(&own) != Resources::default().memory => declared(&own),
+            (false, true) => all.map(declared).sum(),
+            _ => memory::capacity(),
+        }
     }
 
     /// Starts an instance, and returns the id of the process that it is in.
     pub(crate) fn start(
         &mut self,
         assignment: Assignment,
-        arena: Arc<Arena>,
+        (arena, wanted): (Arc<Arena>, Wanted),
         tell: Box<dyn Fn(News) + Send>,
     ) -> io::Result<u32> {
         let (label, shared) =
@@ -100,7 +123,7 @@ impl Launcher {
         let mut attendant = Attendant::new(
             &assignment,
             self.store.clone(),
-            arena.boards()[assignment.board].clone(),
+            (arena.boards()[assignment.board].clone(), wanted),
             tell,
         );
         let patience = assignment.plan.settings.heartbeat_timeout;

@@ -72,8 +72,12 @@ impl Threads {
         let packing = plan.pack(&Strategy::default(), &[]).map_err(Problems::from)?;
         let job = Manifest::job_name(clock());
         let manifest = Manifest { job: job.clone(), epoch: 1, ..Manifest::default() };
-        let master =
-            Master::new((plan, packing), (1, Record::default(), manifest), Vec::new(), clock());
+        let master = Master::new(
+            |_| (plan.clone(), packing.clone()),
+            (1, Record::default(), manifest),
+            Vec::new(),
+            clock(),
+        );
         let store = Arc::new(Scratch::new()?);
         let (sender, inputs) = mpsc::channel();
         Ok(Self {
@@ -138,7 +142,7 @@ impl Scheduler for InProcess {
 
     fn cancel(&mut self, _: usize) {}
 
-    fn launch(&mut self, grant: &str, identity: Identity) {
+    fn launch(&mut self, grant: &str, identity: Identity, _: &str) {
         let (orders, inputs) = mpsc::channel();
         self.container = Some((grant.to_owned(), orders.clone()));
         let (grant, master, launcher) = (

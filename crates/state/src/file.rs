@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ardea_plan::{ALL_HASHES, Hashes};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{Changes, Entry, StateFile};
@@ -19,8 +20,6 @@ const MAGIC: [u8; 6] = *b"ARDEA\0";
 const FORMAT: u16 = 1;
 const BLOCK: usize = 256 << 10;
 const HEAD: usize = 5 * 8;
-/// The range of every hash.
-pub const ALL: [u64; 2] = [0, u64::MAX];
 
 /// Writes entries that come in order.
 pub(crate) struct Writer {
@@ -28,14 +27,20 @@ pub(crate) struct Writer {
     name: String,
     offset: u64,
     block: Vec<u8>,
-    hashes: [u64; 2],
+    hashes: Hashes,
 }
 
 impl Writer {
     pub fn create(folder: &Path, name: &str) -> io::Result<Self> {
         let mut file = File::create(folder.join(name))?;
         file.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())?;
-        Ok(Self { file, name: name.to_owned(), offset: 8, block: vec![0; HEAD], hashes: ALL })
+        Ok(Self {
+            file,
+            name: name.to_owned(),
+            offset: 8,
+            block: vec![0; HEAD],
+            hashes: ALL_HASHES,
+        })
     }
 
     #[inline]
@@ -65,7 +70,7 @@ impl Writer {
             self.seal()?;
         }
         self.seal()?;
-        Ok(StateFile { name: self.name.clone(), bytes: self.offset, range: ALL })
+        Ok(StateFile { name: self.name.clone(), bytes: self.offset, range: ALL_HASHES })
     }
 }
 
@@ -84,7 +89,7 @@ pub struct Reader {
     file: File,
     path: PathBuf,
     seed: u64,
-    range: [u64; 2],
+    range: Hashes,
     /// Of the next block.
     offset: u64,
     block: Vec<u8>,
@@ -97,13 +102,17 @@ fn unreadable(path: &Path) -> String {
 
 impl Reader {
     /// Starts at the first.
-    pub fn open(folder: &Path, name: &str, range: [u64; 2]) -> Result<Self> {
+    pub fn open(folder: &Path, name: &str, range: Hashes) -> Result<Self> {
+        let mut this = Self::unread(folder, name, range)?;
+        this.advance().map(|()| this)
+    }
+
+    /// Starts before the first.
+    pub(crate) fn unread(folder: &Path, name: &str, range: Hashes) -> Result<Self> {
         let path = folder.join(name);
         let file = File::open(&path).with_context(|| unreadable(&path))?;
         let seed = xxh3_64(name.as_bytes());
-        let mut this = Self { file, path, seed, range, offset: 0, block: Vec::new(), at: 0 };
-        this.seek().with_context(|| unreadable(&this.path))?;
-        Ok(this)
+        Ok(Self { file, path, seed, range, offset: 0, block: Vec::new(), at: 0 })
     }
 
     /// The entry that it has come to.
@@ -131,23 +140,21 @@ impl Reader {
         Ok(())
     }
 
-    /// As [`for_each`](Self::for_each), with the hash of an entry whose turn is near.
+    /// Visits the next block's entries, each with the hash of one whose turn is near. It says whether there were any.
     pub(crate) fn scan(
-        mut self,
+        &mut self,
         mut visit: impl FnMut(Entry<'_>, u64) -> Result<()>,
-    ) -> Result<()> {
-        while self.entry().is_some() {
-            let next = |it: &mut &[u8], _| {
-                Entry::first(it).map(|entry| (*it = &it[entry.bytes.len()..], entry.hash).1)
-            };
-            let mut ahead = (0..).scan(&self.block[self.at..], next).skip(16);
-            while let Some(entry) = self.entry() {
-                visit(entry, ahead.next().unwrap_or_default())?;
-                self.at += entry.bytes.len();
-            }
-            self.advance()?;
+    ) -> Result<bool> {
+        self.advance()?;
+        let next = |it: &mut &[u8], _| {
+            Entry::first(it).map(|entry| (*it = &it[entry.bytes.len()..], entry.hash).1)
+        };
+        let (mut ahead, start) = ((0..).scan(&self.block[self.at..], next).skip(16), self.at);
+        while let Some(entry) = self.entry() {
+            visit(entry, ahead.next().unwrap_or_default())?;
+            self.at += entry.bytes.len();
         }
-        Ok(())
+        Ok(self.at > start)
     }
 
     fn read(file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {

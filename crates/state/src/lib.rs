@@ -4,6 +4,7 @@
 mod chain;
 mod changes;
 pub mod file;
+mod load;
 mod snapshot;
 mod state;
 mod table;
@@ -11,7 +12,8 @@ mod timers;
 
 pub use chain::Chain;
 pub use changes::{Changes, Entry};
-pub use snapshot::{Attempt, Batch, Snapshot, StateFile, file_name, parse_file_name};
+pub use load::Load;
+pub use snapshot::{Attempt, Batch, Preload, Snapshot, StateFile, file_name, parse_file_name};
 pub use state::{Alarm, State, for_each_value};
 pub use table::Table;
 pub use timers::Timers;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ardea_plan::{Position, Share};
+use ardea_plan::{Hashes, Position, Share};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub struct StateFile {
     /// The size of the whole file.
     pub bytes: u64,
     /// The first and the last hash that count.
-    pub range: [u64; 2],
+    pub range: Hashes,
 }
 
 /// Output that a sink is to publish once a checkpoint has committed.
@@ -77,7 +77,7 @@ impl Snapshot {
 /// What an instance begins a stretch of running with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// Above that of every earlier attempt and checkpoint. Without checkpoints it is 0.
+    /// Above that of every earlier attempt and checkpoint. Without checkpoints it is 0 until an update.
     pub number: u64,
     /// Names the job, which is the same in each run that resumes it.
     pub job: String,
@@ -89,4 +89,17 @@ pub struct Attempt {
     pub shares: Vec<Share>,
     /// The tuples to set aside, by their hashes, each with what it did to the instance.
     pub poison: BTreeMap<u64, String>,
+}
+
+/// State that an instance is to have in memory before a change of plan gives it those keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preload {
+    /// The stage in which it gets them.
+    pub stage: u64,
+    /// Their hashes.
+    pub hashes: Vec<Hashes>,
+    /// A committed checkpoint.
+    pub checkpoint: u64,
+    /// Its files, oldest first.
+    pub files: Vec<StateFile>,
 }

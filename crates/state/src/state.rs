@@ -5,12 +5,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use ardea_plan::Hashes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::file::{self, Reader};
-use crate::{Changes, Entry, StateFile, Table, Timers};
+use crate::{Changes, Entry, StateFile, Table, Timers, file};
 
 /// The kinds of timer.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +29,8 @@ pub struct State<V> {
     pub values: Table<V>,
     /// By [`Alarm`].
     pub timers: [Timers; 3],
+    /// The hashes that it has, each with the checkpoint at which it last agreed with their files.
+    pub(crate) held: Vec<(Hashes, u64)>,
 }
 
 fn save<V: Default + Serialize>(
@@ -48,60 +50,32 @@ fn save<V: Default + Serialize>(
 impl<V: Default + Serialize + DeserializeOwned> State<V> {
     /// No state. Tables that feed each other need different salts.
     pub fn new(salt: u64) -> Self {
-        Self { values: Table::new(salt), timers: [(); 3].map(|()| Timers::new(salt)) }
+        Self {
+            values: Table::new(salt),
+            timers: [(); 3].map(|()| Timers::new(salt)),
+            held: Vec::new(),
+        }
     }
 
-    /// Encodes what has changed since the last call, if anything. If that is most of the state, it
-    /// encodes the whole, which spares a compaction, and says so.
-    pub fn save(&mut self) -> Result<Option<(Changes, bool)>> {
+    /// How many entries have changed since it was saved, and how many it has.
+    pub(crate) fn changes(&self) -> (usize, usize) {
         let timers = self.timers.iter().map(|it| (it.table.changes(), it.table.count()));
-        let (changed, all) = timers
-            .fold((self.values.changes(), self.values.count()), |sum, it| {
-                (sum.0 + it.0, sum.1 + it.1)
-            });
-        if changed == 0 {
-            return Ok(None);
-        }
+        timers.fold((self.values.changes(), self.values.count()), |sum, it| {
+            (sum.0 + it.0, sum.1 + it.1)
+        })
+    }
+
+    /// Encodes for a checkpoint what has changed since the last, if anything. If that is most of the state, it
+    /// encodes the whole, which spares a compaction, and says so.
+    pub fn save(&mut self, checkpoint: u64) -> Result<Option<(Changes, bool)>> {
+        let (changed @ 1.., all) = self.changes() else { return Ok(None) };
+        self.held.iter_mut().for_each(|it| it.1 = checkpoint);
         let (mut changes, whole) = (Changes::default(), changed * 3 >= all * 2);
         save(&mut self.values, 0, whole, &mut changes).context("can't save the state of a key")?;
         for (tag, timers) in (1..).zip(&mut self.timers) {
             save(&mut timers.table, tag, whole, &mut changes)?;
         }
         Ok(Some((changes, whole)))
-    }
-
-    /// Reads files, oldest first. `show` puts a key into words, for an error.
-    pub fn restore(
-        &mut self,
-        folder: &Path,
-        files: &[StateFile],
-        show: impl Fn(&[u8]) -> String,
-    ) -> Result<()> {
-        for file in files {
-            Reader::open(folder, &file.name, file.range)?.scan(|Entry { hash, key, value, .. }, soon| {
-                self.values.prefetch(soon);
-                self.timers[Alarm::EventTime as usize].prefetch(soon);
-                match *key {
-                    [0, ref key @ ..] => {
-                        let value = value.map(rmp_serde::from_slice).transpose().with_context(|| {
-                            format!(
-                                "the saved state of {} doesn't fit the bolt's `State`, whose new fields \
-                                 need an `Option` or `#[serde(default)]`",
-                                show(key)
-                            )
-                        })?;
-                        self.values.restore(hash, key, value);
-                    }
-                    [tag @ 1..=3, ref key @ ..] => {
-                        let due = value.map(rmp_serde::from_slice).transpose()?;
-                        self.timers[usize::from(tag) - 1].restore(hash, key, due);
-                    }
-                    _ => bail!("`{}` holds an unknown kind of entry", file.name),
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
     }
 }
 

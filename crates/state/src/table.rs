@@ -394,6 +394,31 @@ impl<V: Default> Table<V> {
         Ok(())
     }
 
+    /// Drops the keys of some hashes from a saved table, which stays saved.
+    pub(crate) fn forget(&mut self, is_doomed: impl Fn(u64) -> bool) {
+        let mut index = 0;
+        while index < self.slots.len() {
+            match self.slots[index].as_mut().filter(|it| is_doomed(stored(it.hash.get()).get())) {
+                Some(slot) => {
+                    slot.hash = stored(slot.hash.get());
+                    self.remove_at(index);
+                }
+                None => index += 1,
+            }
+        }
+        self.tidy();
+    }
+
+    /// Gives up each key with its value, and with the hash of one whose turn is near.
+    pub(crate) fn hand_over(mut self, mut take: impl FnMut(u64, &[u8], V, u64)) {
+        for index in 0..self.slots.len() {
+            let soon = self.slots[self.next(index + 32)].as_ref().map_or(0, |it| it.hash.get());
+            if let Some(Slot { hash, key, value }) = self.slots[index].take() {
+                take(stored(hash.get()).get(), key.bytes(&self.long_keys), value, soon);
+            }
+        }
+    }
+
     /// Puts back what a file holds for a key.
     pub(crate) fn restore(&mut self, hash: u64, key: &[u8], value: Option<V>) {
         let index = self.find_or_insert(stored(hash), key);

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use ardea_plan::{ALL_HASHES, Hashes};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -63,21 +64,64 @@ proptest! {
                     *tree.entry((hash, key)).or_default() += &more;
                 }
             }
-            if let Some((mut changes, whole)) = state.save().unwrap() {
+            if let Some((mut changes, whole)) = state.save(0).unwrap() {
                 chain.append(&round.to_string(), &mut changes, whole).unwrap();
             }
-            prop_assert!(state.save().unwrap().is_none(), "nothing has changed since");
+            prop_assert!(state.save(0).unwrap().is_none(), "nothing has changed since");
             while chain.settle().unwrap().is_some() && round % 2 == 0 {
                 std::thread::yield_now();
             }
             if crash == 0 {
-                state = restored(folder.path(), &chain.files, file::ALL).unwrap();
+                state = restored(folder.path(), &chain.files, ALL_HASHES).unwrap();
             }
         }
         for range in [[0, cut], [cut.saturating_add(1), u64::MAX]] {
             let (mut part, mut found) = (restored(folder.path(), &chain.files, range).unwrap(), BTreeMap::new());
             part.values.try_retain(|hash, key, value| Ok::<_, ()>(found.insert((hash, key.to_vec()), value.clone()).is_none())).unwrap();
             prop_assert!(found.iter().eq(tree.iter().filter(|it| (range[0]..=range[1]).contains(&it.0.0))));
+        }
+    }
+
+    #[test]
+    fn a_state_that_follows_some_checkpoints_has_just_its_keys_as_they_were(
+        rounds in vec((vec((0..400u16, 0..3u8), 0..120), 0..4u8, any::<[u64; 3]>()), 1..25),
+    ) {
+        let (folder, mut tree) = (tempfile::tempdir().unwrap(), BTreeMap::<(u64, Vec<u8>), String>::new());
+        let (mut owner, mut follower, mut chain) = (State::<String>::new(1), State::new(2), Chain::new(folder.path(), Vec::new()));
+        let mut hashes = [[0, 1 << 62], [1 << 63, u64::MAX]];
+        for (checkpoint, (steps, choice, mut cuts)) in (1..).zip(rounds) {
+            for (number, step) in steps {
+                let (hash, key) = key(number);
+                if step == 0 {
+                    owner.values.remove(hash, &key);
+                    tree.remove(&(hash, key));
+                } else {
+                    *owner.values.entry(hash, &key) += "x";
+                    *tree.entry((hash, key)).or_default() += "x";
+                }
+            }
+            if let Some((mut changes, whole)) = owner.save(checkpoint).unwrap() {
+                chain.append(&file_name(checkpoint, "c", 0, 1, "state"), &mut changes, whole).unwrap();
+            }
+            while chain.settle().unwrap().is_some() {
+                std::thread::yield_now();
+            }
+            match choice {
+                0 => continue,
+                1 => {
+                    cuts.sort_unstable();
+                    hashes = [[0, cuts[0]], [cuts[1], cuts[2]]];
+                    let mut more = State::new(3);
+                    bring(&mut follower, &hashes[..1], (checkpoint, &chain.files), folder.path()).unwrap();
+                    bring(&mut more, &hashes[1..], (checkpoint, &chain.files), folder.path()).unwrap();
+                    follower.absorb(more);
+                }
+                _ => bring(&mut follower, &hashes, (checkpoint, &chain.files), folder.path()).unwrap(),
+            }
+            prop_assert!(follower.is_saved());
+            let mut found = BTreeMap::new();
+            follower.values.save(true, |hash, key, value| Ok::<_, ()>(drop(found.insert((hash, key.to_vec()), value.clone())))).unwrap();
+            prop_assert!(found.iter().eq(tree.iter().filter(|it| hashes.iter().any(|range| (range[0]..=range[1]).contains(&it.0.0)))));
         }
     }
 
@@ -96,9 +140,9 @@ proptest! {
                     let due = BTreeSet::from_iter(set.extract_if(.., |it: &(i64, Vec<u8>)| it.0 < time));
                     prop_assert_eq!((fired.len(), BTreeSet::from_iter(fired)), (due.len(), due));
                 }
-                1 => if let Some((mut changes, whole)) = state.save().unwrap() {
+                1 => if let Some((mut changes, whole)) = state.save(0).unwrap() {
                     chain.append(&at.to_string(), &mut changes, whole).unwrap();
-                    state = restored(folder.path(), &chain.files, file::ALL).unwrap();
+                    state = restored(folder.path(), &chain.files, ALL_HASHES).unwrap();
                 },
                 2..5 => {
                     state.timers[0].cancel(hash, &key, time);
@@ -116,7 +160,18 @@ proptest! {
 fn restored(folder: &Path, files: &[StateFile], range: [u64; 2]) -> anyhow::Result<State<String>> {
     let files = Vec::from_iter(files.iter().map(|it| StateFile { range, ..it.clone() }));
     let mut state = State::new(2);
-    state.restore(folder, &files, |_| String::new()).map(|()| state)
+    bring(&mut state, &[range], (0, &files), folder).map(|()| state)
+}
+
+fn bring(
+    state: &mut State<String>,
+    hashes: &[Hashes],
+    to: (u64, &[StateFile]),
+    folder: &Path,
+) -> anyhow::Result<()> {
+    let mut load = state.begin(hashes, to, folder)?;
+    while state.load(&mut load, |_| String::new())? {}
+    Ok(())
 }
 
 #[test]
@@ -127,7 +182,7 @@ fn a_checkpoint_costs_what_changed_and_files_stay_few() {
         for number in if round == 0 { 0..30_000 } else { round * 10..round * 10 + 10 } {
             *state.values.entry(key(number).0, &key(number).1) += 1;
         }
-        let (mut changes, whole) = state.save().unwrap().unwrap();
+        let (mut changes, whole) = state.save(0).unwrap().unwrap();
         assert_eq!(changes.count(), if round == 0 { 30_000 } else { 10 });
         chain.append(&round.to_string(), &mut changes, whole).unwrap();
         while chain.settle().unwrap().is_some() {
@@ -142,8 +197,8 @@ fn the_stored_sample_opens_and_no_damage_to_it_goes_unseen() {
     let (sample, folder) = (include_bytes!("../samples/state-1"), tempfile::tempdir().unwrap());
     let read = |bytes: &[u8]| {
         std::fs::write(folder.path().join("state-1"), bytes).unwrap();
-        let file = StateFile { name: "state-1".into(), bytes: 0, range: file::ALL };
-        restored(folder.path(), &[file], file::ALL).map_err(|it| format!("{it:#}"))
+        let file = StateFile { name: "state-1".into(), bytes: 0, range: ALL_HASHES };
+        restored(folder.path(), &[file], ALL_HASHES).map_err(|it| format!("{it:#}"))
     };
     let mut state = read(sample).unwrap();
     assert_eq!(state.values.entry(7, b"\xa5heron"), "wades");

@@ -1,9 +1,10 @@
 //! A container's shared memory: a board for each instance, then a ring for each channel.
 //!
 //! It is one file, so an instance needs one descriptor however many peers it has, and maps only its
-//! own rings.
+//! own rings. A change of plan adds rings at the end, so the boards stay where they are.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use ardea_linux::memory::{self, page_size};
@@ -23,31 +24,28 @@ pub struct RingSlot {
     reader: usize,
 }
 
-/// Places rings in an arena that is yet to be made.
+/// Places rings at the end of an arena.
 pub struct Layout {
-    boards: usize,
     rings: usize,
-    len: u64,
+    /// The bytes that they take.
+    pub bytes: Range<u64>,
 }
 
 impl Layout {
-    /// Starts with this many boards and no rings.
-    pub fn new(boards: usize) -> Self {
-        Self { boards, rings: 0, len: boards_len(boards) as u64 }
+    /// Starts with no rings, after those of an earlier layout.
+    #[must_use]
+    pub fn next(&self) -> Self {
+        Self { rings: 0, bytes: self.bytes.end..self.bytes.end }
     }
 
     /// Adds a ring of at least `capacity` bytes between the owners of two boards.
     pub fn ring(&mut self, capacity: usize, writer: usize, reader: usize) -> RingSlot {
         let capacity = capacity.next_power_of_two().max(page_size());
-        let slot = RingSlot { number: self.rings, offset: self.len, capacity, writer, reader };
+        let slot =
+            RingSlot { number: self.rings, offset: self.bytes.end, capacity, writer, reader };
         self.rings += 1;
-        self.len += (page_size() + capacity) as u64;
+        self.bytes.end += (page_size() + capacity) as u64;
         slot
-    }
-
-    /// Makes the memory.
-    pub fn create(&self) -> io::Result<Arena> {
-        Arena::open(memory::create(self.len)?, self.boards)
     }
 }
 
@@ -58,6 +56,21 @@ pub struct Arena {
 }
 
 impl Arena {
+    /// Makes one with this many boards, and the layout for its first rings.
+    pub fn create(boards: usize) -> io::Result<(Self, Layout)> {
+        let len = boards_len(boards) as u64;
+        Ok((Self::open(memory::create(len)?, boards)?, Layout { rings: 0, bytes: len..len }))
+    }
+
+    /// Makes the rings of the newest layout.
+    pub fn add(&self, layout: &Layout) -> io::Result<()> {
+        memory::grow(self.file(), layout.bytes.end)
+    }
+
+    /// Frees the rings of a layout.
+    pub fn remove(&self, layout: &Layout) {
+        memory::release(self.file(), layout.bytes.clone());
+    }
     /// Opens an arena with this many boards that another process made.
     pub fn open(file: OwnedFd, boards: usize) -> io::Result<Self> {
         Ok(Self { boards: map_boards(file.as_fd(), boards)?, file })
@@ -84,15 +97,20 @@ impl Arena {
     }
 
     /// Takes the far ends of the rings to and from one other container, which lists them in the
-    /// same order.
-    pub fn bridge(&self, outgoing: &[RingSlot], incoming: &[RingSlot]) -> io::Result<Bridge> {
+    /// same order. It carries only what is written in one stage.
+    pub fn bridge(
+        &self,
+        stage: u64,
+        outgoing: &[RingSlot],
+        incoming: &[RingSlot],
+    ) -> io::Result<Bridge> {
         let ends = |slots: &[RingSlot], near: fn(&RingSlot) -> usize| {
             slots
                 .iter()
                 .map(|it| Ok((self.map(*it)?, self.boards[near(it)].clone())))
                 .collect::<io::Result<_>>()
         };
-        Ok(Bridge::new(ends(outgoing, |it| it.writer)?, ends(incoming, |it| it.reader)?))
+        Ok(Bridge::new(stage, ends(outgoing, |it| it.writer)?, ends(incoming, |it| it.reader)?))
     }
 
     fn map(&self, slot: RingSlot) -> io::Result<RingMemory> {

@@ -1,12 +1,12 @@
 //! What an instance shows to the others and to its stream manager. It outlives the instance.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Doorbell, Reason};
+use crate::{Doorbell, Reason, Stopwatch};
 
 /// A request that stands on a board until its instance takes it.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub enum Order {
     Wake = 4,
     /// There is news of a checkpoint.
     Checkpoint = 8,
+    /// Drop the component's own object between two attempts, since it isn't to go on as it was.
+    Close = 16,
 }
 
 /// One instance's corner of the arena.
@@ -50,6 +52,14 @@ pub struct Board {
     pub in_hand: AtomicU64,
     /// One more than the number of the ring whose next frame is being processed, or 0.
     pub reading: AtomicUsize,
+    /// The stage whose rings it uses.
+    pub stage: AtomicU64,
+    /// The time that it has waited for work.
+    pub idle: Stopwatch,
+    /// The time that it has waited for its readers.
+    pub stalled: Stopwatch,
+    /// What a bolt is to preload has changed.
+    pub preload: AtomicBool,
     /// The component's code has run to its end.
     pub finished: AtomicBool,
     /// The master knows that, so other containers may hear of it.
@@ -198,6 +208,15 @@ impl Board {
         let numbers = numbers.chain([&self.barrier, &self.committed]);
         numbers.chain(self.metrics.iter().map(|it| &it.value)).for_each(|it| it.store(0, Relaxed));
         self.reading.store(0, Relaxed);
+        [&self.finished, &self.finish_recorded].iter().for_each(|it| it.store(false, SeqCst));
         self.take(Order::Stop);
+    }
+
+    /// Clears all of it, for another instance.
+    pub fn clear(&self) {
+        self.reset();
+        self.published.store(0, Relaxed);
+        self.orders.store(0, Relaxed);
+        self.metrics.iter().for_each(|it| it.name_len.store(0, Relaxed));
     }
 }

@@ -49,6 +49,7 @@ struct Incoming {
 
 /// One container's end of its channels with another.
 pub struct Bridge {
+    stage: u64,
     outgoing: Vec<Outgoing>,
     incoming: Vec<Incoming>,
     /// What is to be sent, while there is a connection.
@@ -65,13 +66,13 @@ fn say(output: &mut Vec<u8>, kind: u8, channel: usize, numbers: [u64; 2]) {
 }
 
 impl Bridge {
-    pub(crate) fn new(outgoing: Vec<End>, incoming: Vec<End>) -> Self {
+    pub(crate) fn new(stage: u64, outgoing: Vec<End>, incoming: Vec<End>) -> Self {
         let send =
             |(ring, writer)| Outgoing { ring, writer, sent: None, furthest: 0, ended: false };
         let receive = |(ring, reader)| Incoming { ring, reader, aligned: false, credited: None };
         let (outgoing, incoming) =
             (outgoing.into_iter().map(send).collect(), incoming.into_iter().map(receive).collect());
-        Self { outgoing, incoming, output: None, message: Vec::new(), filled: 0 }
+        Self { stage, outgoing, incoming, output: None, message: Vec::new(), filled: 0 }
     }
 
     /// Starts a connection. If the other container has been replaced, what was sent to the old one
@@ -104,7 +105,11 @@ impl Bridge {
     pub fn poll(&mut self, eager: bool) -> bool {
         let Some(output) = &mut self.output else { return false };
         self.incoming.iter_mut().enumerate().for_each(|(at, it)| it.poll(at, output));
-        self.outgoing.iter_mut().enumerate().for_each(|(at, it)| it.poll(at, eager, output));
+        // A writer's finish in another stage is no end of this channel.
+        let outgoing = self.outgoing.iter_mut().enumerate();
+        outgoing
+            .filter(|it| it.1.writer.stage.load(SeqCst) == self.stage)
+            .for_each(|(at, it)| it.poll(at, eager, output));
         !output.is_empty()
     }
 

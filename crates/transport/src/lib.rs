@@ -13,6 +13,7 @@ mod fragments;
 pub mod key;
 mod memory;
 mod ring;
+mod stopwatch;
 
 pub use arena::{Arena, Layout, RingSlot};
 pub use board::{Board, Counts, Metric, Order};
@@ -24,6 +25,7 @@ pub use encoder::Encoder;
 pub use fragments::{Assembler, Fragment, MAX_TUPLE};
 pub use memory::Shared;
 pub use ring::{Frame, FrameKind, Reader, Writer};
+pub use stopwatch::Stopwatch;
 
 #[cfg(test)]
 mod tests;

@@ -199,6 +199,12 @@ impl<T: 'static> Stream<T> {
         self.change(|it| it.parallelism = instances)
     }
 
+    /// As [`Handle::autoscale`], for that component.
+    pub fn autoscale(self, bounds: impl Into<plan::Autoscale>) -> Self {
+        let bounds = bounds.into();
+        self.change(|it| it.scale(bounds))
+    }
+
     /// As [`Handle::resources`], for that component.
     pub fn resources(self, resources: plan::Resources) -> Self {
         self.change(|it| it.resources = resources)

@@ -3,6 +3,7 @@
 //! With a checkpoint every 10 ms, a fault can land on any step of a commit. Another test has `strace`
 //! kill at each of those steps in turn.
 
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, kill_process};
@@ -11,15 +12,21 @@ use serde_json::Value;
 use crate::clicks::Clicks;
 use crate::harness::*;
 
-fn submit(home: &Home, random: &mut fastrand::Rng) {
+fn sizes(random: &mut fastrand::Rng) -> String {
     let widths =
         ["clicks", "pages", "out"].map(|it| format!("--parallelism {it}={}", random.u8(1..4)));
-    home.ardea(&format!(
-        "submit clicks.yaml --containers {} {}",
-        random.u8(1..4),
-        widths.join(" ")
-    ))
-    .expect(0, &[]);
+    format!("--containers {} {}", random.u8(1..4), widths.join(" "))
+}
+
+fn submit(home: &Home, random: &mut fastrand::Rng) {
+    home.ardea(&format!("submit clicks.yaml {}", sizes(random))).expect(0, &[]);
+}
+
+/// Starts a rescale or an upgrade, which the next fault may land in.
+fn update(home: &Home, random: &mut fastrand::Rng) -> Child {
+    let to = random.choice(["", "", "--to clicks.yaml"]).unwrap();
+    let mut command = home.command(&format!("update clicks {to} {}", sizes(random)));
+    command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 
 /// It may have ended by itself meanwhile.
@@ -33,7 +40,9 @@ pub fn run(home: &Home, seed: u64) {
     let (clicks, mut zombie) = (Clicks::write(home, &mut random, 3), Value::Null);
     eprintln!("seed {seed}");
     submit(home, &mut random);
+    let mut updates = Vec::new();
     for _ in 0..12 {
+        updates.extend(random.bool().then(|| update(home, &mut random)));
         std::thread::sleep(Duration::from_millis(random.u64(..250)));
         let status = home.status("clicks");
         // Starting a job that has finished would begin a new one.
@@ -77,6 +86,7 @@ pub fn run(home: &Home, seed: u64) {
         assert_ne!(status["state"], "failed", "{status:#}");
         status["state"] == "finished"
     });
+    updates.iter_mut().for_each(|it| drop(it.wait()));
     clicks.check(home);
 }
 
@@ -89,6 +99,45 @@ fn the_output_is_that_of_an_unbroken_run() {
             scope.spawn(move || (first..seeds).step_by(2).for_each(|seed| run(&Home::new(), seed)));
         }
     });
+}
+
+/// The master records each phase of a change before it acts, and is frozen meanwhile to look at the record.
+#[test]
+fn a_kill_in_each_phase_of_a_change_changes_nothing() {
+    let (home, mut random) = (Home::new(), fastrand::Rng::with_seed(9));
+    let clicks = Clicks::write(&home, &mut random, 120);
+    submit(&home, &mut random);
+    let record = home.find("registry");
+    let phase = || {
+        let files = glob::glob(&format!("{}/*/*/clicks/*", record.display())).unwrap().flatten();
+        let entries =
+            files.filter_map(|it| serde_json::from_slice::<Value>(&std::fs::read(it).ok()?).ok());
+        entries.last().map(|it| it["record"]["change"]["phase"].clone()).unwrap_or_default()
+    };
+    for step in ["Preparing", "Stopping", "Leaving", "Trying"] {
+        for victims in ["master", "instances", "containers"] {
+            until(|| {
+                let (status, mut update) = (home.status("clicks"), update(&home, &mut random));
+                let mut has_struck = false;
+                while !has_struck && update.try_wait().unwrap().is_none() {
+                    send(&status["master"], Signal::STOP);
+                    has_struck = phase() == step;
+                    let victim = status[victims].as_array().and_then(|it| random.choice(it));
+                    has_struck.then(|| send(victim.unwrap_or(&status["master"]), Signal::KILL));
+                    send(&status["master"], Signal::CONT);
+                    std::thread::sleep(Duration::from_micros(300));
+                }
+                assert!(update.wait().unwrap().code() < Some(2));
+                until(|| home.status("clicks")["state"] == "running");
+                has_struck
+            });
+        }
+    }
+    let yaml = std::fs::read_to_string(home.path("clicks.yaml")).unwrap();
+    home.write("clicks.yaml", yaml.replace("rate: 50", "rate: 100000"));
+    home.ardea("update clicks --to clicks.yaml").expect(0, &["kept"]);
+    until(|| home.status("clicks")["state"] == "finished");
+    clicks.check(&home);
 }
 
 #[test]

@@ -13,6 +13,8 @@ mod resuming;
 mod steps;
 mod stores;
 mod time;
+mod update;
+mod why;
 mod wordcount;
 mod yaml;
 mod yarn;

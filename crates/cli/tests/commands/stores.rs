@@ -55,6 +55,7 @@ fn a_full_disk_pauses_the_job_with_its_cause_in_namespaces() {
         fs::write(&filler, vec![0; 4 << 20]).unwrap_err();
         home.status("clicks")["blocked"].to_string().contains("No space left")
     });
+    home.why("clicks", "blocked-commit", &["No space left"]);
     fs::remove_file(filler).unwrap();
     until(|| home.status("clicks")["state"] == "finished");
     clicks.check(&home);

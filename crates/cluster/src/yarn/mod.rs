@@ -29,8 +29,9 @@ const ARDEA: &str = "ardea";
 const TOPOLOGY: &str = "topology";
 const SITE: &str = "core-site.xml";
 const KEYTAB: &str = "keytab";
-/// The variable with the run's folder.
+/// The variables with the run's folder, and a container's revision.
 const FOLDER: &str = "ARDEA_RUN";
+const REVISION: &str = "ARDEA_REVISION";
 /// A setting that is added to Hadoop's.
 const PRINCIPAL_KEY: &str = "ardea.principal";
 
@@ -82,6 +83,7 @@ pub(crate) struct Shipment {
     /// The file systems that need tokens.
     systems: Vec<String>,
     folder: String,
+    revision: String,
 }
 
 impl Shipment {
@@ -93,7 +95,11 @@ impl Shipment {
             command,
             files: self.files.clone(),
             credentials,
-            environment: [(FOLDER.to_owned(), self.folder.clone())].into(),
+            environment: [
+                (FOLDER.to_owned(), self.folder.clone()),
+                (REVISION.to_owned(), self.revision.clone()),
+            ]
+            .into(),
         }
     }
 }

@@ -15,7 +15,7 @@ use ardea_yarn::{Config, Driver, Event, Keytab, Outcome as End};
 
 use super::logs::Shipper;
 use super::scheduler::{Allocator, Ledger};
-use super::{FOLDER, Hadoop, KEYTAB, PRINCIPAL_KEY, tokens};
+use super::{FOLDER, Hadoop, KEYTAB, PRINCIPAL_KEY, REVISION, tokens};
 use crate::container::Site;
 use crate::package::{PACKAGE, Package, discard};
 use crate::registry::Registry;
@@ -57,7 +57,10 @@ impl Node {
         log: &str,
         work: impl FnOnce(&Package, Log, &Shipper) -> Result<()>,
     ) -> Result<()> {
-        let package = Package::read(env::var(FOLDER)?.as_ref())?;
+        let package = Package::read_revision(
+            env::var(FOLDER)?.as_ref(),
+            &env::var(REVISION).unwrap_or_default(),
+        )?;
         let folder = folder_in("LOG_DIRS")?;
         let logs = Log { path: folder.clone().into(), ..package.logs() };
         process::redirect(&logs.named(log).open()?, true)?;

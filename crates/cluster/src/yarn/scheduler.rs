@@ -5,12 +5,13 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ardea_master::{Command, Event, Exit, Grant, Identity, Outcome, Request};
+use ardea_master::{Event, Exit, Grant, Identity, Request};
 use ardea_plan::Resources;
 use ardea_runtime::{Input, Scheduler};
 use ardea_yarn::{Container, Credentials, Driver, Event as News, RequestId};
 
 use super::{Shipment, explain, size_of};
+use crate::package::Package;
 
 #[derive(Default)]
 struct Books {
@@ -67,10 +68,9 @@ impl Ledger {
                     tell(Event::Leaving(id.clone(), format!("{host} is being decommissioned")));
                 }
             }
-            News::Rejected(_, cause) => {
-                tell(Event::Command(Command::End(Outcome::Failed(format!(
-                    "YARN refused a container: {cause}"
-                )))));
+            News::Rejected(requests, cause) => {
+                let refused = requests.iter().filter_map(|it| books.requests.remove(it));
+                refused.for_each(|it| tell(Event::Refused(it.0, cause.clone())));
             }
             News::WrittenOff(cause) => {
                 crate::log(format!("leaving, since YARN has written this attempt off: {cause}"));
@@ -113,7 +113,21 @@ impl Scheduler for Allocator {
             .for_each(|it| self.driver.cancel(it.0));
     }
 
-    fn launch(&mut self, grant: &str, Identity { container, generation }: Identity) {
+    fn launch(
+        &mut self,
+        grant: &str,
+        Identity { container, generation }: Identity,
+        revision: &str,
+    ) {
+        if revision != self.shipment.revision {
+            match Package::read_revision(self.shipment.folder.as_ref(), revision) {
+                Ok(package) => self.shipment = package.shipment,
+                Err(error) => {
+                    let exit = Event::Exited(grant.to_owned(), Exit::Failed(format!("{error:#}")));
+                    return drop(self.ledger.master.send(Input::Event(exit)));
+                }
+            }
+        }
         let credentials = self.credentials.lock().expect("no panic under the lock").clone();
         let arguments =
             ["yarn-container", &container.to_string(), &generation.to_string(), &self.address];
@@ -134,5 +148,9 @@ impl Scheduler for Allocator {
     /// A node must first copy the executables. If that fails, YARN says so at once.
     fn launch_time(&self) -> Duration {
         Duration::from_secs(90)
+    }
+
+    fn is_elastic(&self) -> bool {
+        false
     }
 }

@@ -166,6 +166,7 @@ impl Platform for Yarn {
             racks: self.client.nodes()?.into_iter().map(|it| (it.host, it.rack)).collect(),
             systems: self.hadoop.hdfs.used(),
             folder: package.folder().display().to_string(),
+            revision: package.revision.clone(),
         };
         Ok(())
     }

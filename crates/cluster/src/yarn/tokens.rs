@@ -62,7 +62,7 @@ fn issue(hadoop: &Hadoop, package: &Package, principal: &str) -> Result<(Credent
             .saturating_sub(clock());
         period = period.min(life / 4).max(RETRY);
     }
-    hadoop.hdfs.remove(&package.file(TOKENS))?;
+    hadoop.hdfs.remove(&package.shared(TOKENS))?;
     let issue: Issue = (credentials.to_bytes(SerializedFormat::Writable), period);
     package.write(TOKENS, &serde_json::to_vec(&issue)?).map(|()| (credentials, period))
 }
@@ -89,7 +89,7 @@ pub fn supply(hadoop: &Hadoop, package: &Package) -> Result<Arc<Mutex<Credential
 
 /// Keeps the master's newest tokens in this container's file, which is read at each connection.
 pub fn follow(package: &Package) {
-    let source = package.file(TOKENS);
+    let source = package.shared(TOKENS);
     let adopt = move || {
         let ((bytes, period), file): (Issue, _) = (read_json(&source)?, env::var(TOKEN_FILE)?);
         let mut draft = tempfile::NamedTempFile::new_in(Path::new(&file).with_file_name(""))?;

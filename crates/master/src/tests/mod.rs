@@ -1,5 +1,6 @@
 mod rules;
 mod simulation;
+mod worker;
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::assign::assign;
+use crate::assign::{assign, reassign};
 use crate::{Manifest, Master, Record};
 
 /// A source and a chain of bolts, each with its parallelism and the grouping of its input.
@@ -31,8 +32,9 @@ fn chain(
             ..Component::new(&format!("c{at}"), kind, Place::default())
         }
     };
-    let partitions =
-        (0..partitions).map(|id| Partition { id: id.into(), ..Partition::default() }).collect();
+    let partitions = (0..partitions)
+        .map(|id| Partition { id: id.into(), name: format!("p{id}"), ..Partition::default() })
+        .collect();
     plan.components.push(Component { partitions, ..component(0, Kind::Source, sources) });
     for (at, (parallelism, grouping)) in bolts.iter().cloned().enumerate() {
         let input = Input {
@@ -56,7 +58,7 @@ fn master(
     now: Duration,
 ) -> Master {
     Master::new(
-        (plan.clone(), plan.pack(&Strategy::RoundRobin, &[]).unwrap()),
+        |_| (plan.clone(), plan.pack(&Strategy::RoundRobin, &[]).unwrap()),
         stored,
         survivors,
         now,
@@ -83,11 +85,17 @@ proptest! {
     #[test]
     fn partitions_have_one_owner_and_the_loads_are_near(sizes in vec(0..1000u64, 0..50), instances in 1..9usize) {
         let partitions = sizes.iter().map(|&size| Partition { id: size.into(), size: Some(size), ..Partition::default() });
-        let shares = assign(partitions.collect(), instances);
+        let source = Component { partitions: partitions.collect(), parallelism: instances, ..chain(0, 1, &[], 1).components.remove(0) };
+        let shares = assign(&source);
         let mut numbers = Vec::from_iter(shares.iter().flatten().map(|share| share.number));
         numbers.sort_unstable();
         prop_assert_eq!(numbers, Vec::from_iter(0..sizes.len()));
         let loads = shares.iter().map(|own| own.iter().map(|it| sizes[it.number] + 1).sum::<u64>());
         prop_assert!(loads.clone().max().unwrap() - loads.min().unwrap() <= 1000);
+        let more = assign(&Component { parallelism: instances + 1, owners: reassign(&shares, instances + 1), ..source });
+        let moved = more.iter().zip(&shares).map(|(now, before)| now.iter().filter(|it| !before.contains(it)).count());
+        let lacking = shares.iter().map(|it| sizes.len().div_ceil(instances + 1).saturating_sub(it.len()));
+        prop_assert!(moved.zip(lacking).all(|(moved, lacking)| moved <= lacking));
+        prop_assert_eq!(more.iter().flatten().count(), sizes.len());
     }
 }

@@ -73,7 +73,7 @@ impl Bench {
         self.send(Event::Report(Report {
             peer,
             epoch,
-            linked: true,
+            stages: [(0, true)].into(),
             instances,
             ..Report::default()
         }))
@@ -233,6 +233,40 @@ fn a_checkpoint_that_takes_too_long_gives_way_to_the_next() {
     assert_eq!(bench.master.status().blocked, ["c0[0] has held up a checkpoint for 5s"]);
 }
 
+fn update(parallelism: usize) -> Update {
+    let parallelism = vec![("c1".to_owned(), parallelism)];
+    Update {
+        id: 7,
+        parallelism,
+        containers: None,
+        to: None,
+        allowed: Vec::new(),
+        patience: 10 * SECOND,
+    }
+}
+
+#[test]
+fn an_update_that_gets_no_container_says_so_and_is_given_up() {
+    let mut bench = Bench::single();
+    bench.master.is_elastic = false;
+    bench.grant(0, "a", bench.master.size(0));
+    bench.report(0, 0, Vec::new());
+    let asked = requests(bench.send(Event::Command(Command::Update(update(3).into()))));
+    assert_eq!(Vec::from_iter(asked.iter().map(|it| it.container)), [1]);
+    let second = Command::Update(Update { id: 8, ..update(2) }.into());
+    assert!(bench.master.refusal(&second).unwrap().contains("another change is under way"));
+    bench.wait(5 * SECOND);
+    let Finding { cause, evidence, .. } = bench.master.status().findings.remove(0);
+    assert_eq!((cause, evidence.ends_with("for 5s")), (Cause::NoContainer, true), "{evidence}");
+    assert!(bench.wait(6 * SECOND).iter().any(|it| matches!(it, Action::Cancel(1))));
+    let status = bench.master.status();
+    assert!(status.verdicts[0].1.as_ref().unwrap().contains("room on the cluster for container 1"));
+    assert_eq!(
+        (status.state, status.instances.len(), status.findings),
+        (State::Running, 2, vec![])
+    );
+}
+
 #[test]
 fn a_master_that_was_held_up_blames_no_container() {
     let mut bench = Bench::single();
@@ -268,7 +302,7 @@ fn control_traffic_grows_no_faster_than_the_containers() {
             let peer =
                 Peer { identity: bench.master.identity(id), address: "10.0.0.1:40000".into() };
             bench.master.handle(
-                Event::Report(Report { peer, linked: true, ..Report::default() }),
+                Event::Report(Report { peer, stages: [(0, true)].into(), ..Report::default() }),
                 bench.now,
             );
         }

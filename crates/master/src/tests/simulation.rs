@@ -1,13 +1,14 @@
 //! The real master, in a seeded world where messages are lost, late and repeated, and where
-//! instances, containers and the master itself die at any step.
+//! instances, containers and the master itself die at any step, of a rescale or an upgrade too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use ardea_plan::{Grouping, Guarantee, InstanceId, LogicalPlan, Position, Resources};
-use ardea_state::Snapshot;
+use ardea_plan::{Grouping, Guarantee, InstanceId, LogicalPlan, Resources, Strategy};
+use ardea_state::Attempt;
 
+use super::worker::{Worker, offset};
 use super::{chain, master};
 use crate::*;
 
@@ -19,15 +20,6 @@ enum Message {
     Master(Event),
     Committed(u64),
     Container(Identity, Orders),
-}
-
-#[derive(Default)]
-struct Container {
-    report: Report,
-    version: (u64, u64),
-    /// The partitions that each running instance reads, and how far it is in each.
-    reading: BTreeMap<InstanceId, BTreeMap<usize, u64>>,
-    cut_off_until: Duration,
 }
 
 #[derive(Default)]
@@ -45,18 +37,11 @@ struct World {
     /// The newest is last. The others are yet to learn that they have been replaced.
     masters: Vec<Master>,
     requests: BTreeMap<usize, Request>,
-    grants: BTreeMap<String, Option<Container>>,
-    started: BTreeSet<(InstanceId, u64)>,
+    grants: BTreeMap<String, Option<Worker>>,
+    started: BTreeSet<(InstanceId, u64, u32)>,
+    is_elastic: bool,
     /// For each partition: how far it has been read, and how far the master has confirmed.
     progress: [(u64, u64); PARTITIONS],
-}
-
-fn offset(position: &Position) -> u64 {
-    position.at.as_ref().map_or(0, |at| at.as_u64().unwrap())
-}
-
-fn position(at: u64) -> Position {
-    Position { at: Some(at.into()), ..Position::default() }
 }
 
 impl World {
@@ -92,6 +77,7 @@ impl World {
             self.grants.keys().cloned().collect(),
             self.now,
         ));
+        self.masters.last_mut().unwrap().is_elastic = self.is_elastic;
     }
 
     /// Does what a master says, and returns false if it dies on the way.
@@ -118,21 +104,15 @@ impl World {
                 }
                 Action::Request(_) => {}
                 Action::Cancel(container) => drop(self.requests.remove(&container)),
-                Action::Launch(grant, identity) => {
+                Action::Launch(grant, identity, _) => {
                     let recorded = &self.stored.1.containers[identity.container];
                     assert_eq!(
                         (recorded.generation, &recorded.grant.as_ref().unwrap().id),
                         (identity.generation, &grant)
                     );
-                    let report = Report {
-                        peer: Peer { identity, address: grant.clone() },
-                        ..Report::default()
-                    };
+                    let worker = Worker::new(Peer { identity, address: grant.clone() });
                     if let (false, Some(slot)) = (self.mishap(), self.grants.get_mut(&grant)) {
-                        assert!(
-                            slot.replace(Container { report, ..Container::default() }).is_none(),
-                            "launched twice"
-                        );
+                        assert!(slot.replace(worker).is_none(), "launched twice");
                     }
                 }
                 Action::Release(grant) => {
@@ -164,87 +144,66 @@ impl World {
         }
     }
 
-    /// What a stream manager does with orders.
     fn obey(&mut self, identity: Identity, orders: Orders) {
-        let mut containers = self.grants.values_mut().flatten();
-        let container = containers
-            .find(|it| it.report.peer.identity == identity && it.cut_off_until <= self.now);
-        let Some(Container { report, version, reading, .. }) =
-            container.filter(|it| it.version < orders.version)
-        else {
-            return;
-        };
+        let mut workers = self.grants.values_mut().flatten();
+        let worker =
+            workers.find(|it| it.report.peer.identity == identity && it.cut_off_until <= self.now);
+        let Some(worker) = worker.filter(|it| it.version < orders.version) else { return };
         if orders.fenced {
-            let grant = report.peer.address.clone();
+            let grant = worker.report.peer.address.clone();
             return self.exit(&grant, Exit::Failed("fenced".into()));
         }
-        assert!(report.epoch > 0 || orders.plan.is_some(), "orders without a plan");
-        (*version, report.epoch, report.linked, report.paused) =
-            (orders.version, orders.version.0, true, orders.paused);
-        report.stopped |= orders.stop;
-        for instance in report.instances.iter_mut().filter(|_| orders.confirmed == report.sequence)
+        for instance in worker
+            .report
+            .instances
+            .iter_mut()
+            .filter(|_| orders.confirmed == worker.report.sequence)
         {
             std::mem::take(&mut instance.positions).iter().for_each(|(&number, at)| {
                 self.progress[number].1 = self.progress[number].1.max(offset(at))
             });
         }
-        for Start { instance, incarnation, finished, attempt } in orders.starts {
-            let (shares, known) =
-                (attempt.shares, report.instances.iter().find(|it| it.instance == instance));
-            let rewinds = known.is_some_and(|it| {
-                it.incarnation == incarnation
-                    && it.attempt < attempt.number
-                    && it.life == Life::Running(1)
-            });
-            if !rewinds && known.is_some_and(|it| it.incarnation >= incarnation) {
-                continue;
-            }
+        let (record, before) = (&self.stored.1, worker.report.clone());
+        for Start { instance, incarnation, stage, attempt, .. } in worker.obey(orders) {
+            let Attempt { number, shares, .. } = attempt.unwrap();
+            assert!(self.started.insert((instance, number, incarnation)), "begun twice");
+            let book = Some(&record.book).filter(|it| it.shape.number == stage);
             assert!(
-                self.started.insert((
-                    instance,
-                    if attempt.number > 0 { attempt.number } else { incarnation.into() }
-                )),
-                "begun twice"
-            );
-            assert!(
-                self.stored.1.instances[instance.component][instance.index].incarnation
-                    >= incarnation,
+                book.is_none_or(|it| it.instances[instance.component][instance.index].incarnation
+                    >= incarnation),
                 "not recorded"
             );
-            let is_current = self.stored.1.containers[identity.container].generation
+            let is_current = record.containers[identity.container].generation
                 == identity.generation
-                && self.stored.1.attempts.iter().all(|it| it.0 == attempt.number);
+                && book.is_some_and(|it| {
+                    it.attempts.first().map_or(record.attempt, |it| it.0) == number
+                });
             for (share, (read, confirmed)) in
                 shares.iter().map(|it| (offset(&it.position), self.progress[it.number]))
             {
                 assert!(share <= read && (share >= confirmed || !is_current), "a position moved");
             }
-            let shares = shares.iter().map(|it| (it.number, offset(&it.position))).collect();
-            assert!(reading.insert(instance, shares).is_none() || rewinds, "started while it runs");
-            report.instances.retain(|it| it.instance != instance);
-            let new = InstanceReport::new(instance, incarnation, Life::Running(1));
-            report.instances.push(InstanceReport { finished, attempt: attempt.number, ..new });
-            report.instances.sort_by_key(|it| it.instance);
         }
-        for instance in report.instances.iter_mut().filter(|it| it.life == Life::Running(1)) {
-            let marks = orders
-                .marks
-                .get(instance.instance.component)
-                .filter(|it| it.attempt == instance.attempt);
-            if let Some(marks) = marks
-                .filter(|marks| marks.barrier > instance.snapshot.as_ref().map_or(0, |it| it.0))
-            {
-                let positions = reading[&instance.instance]
-                    .iter()
-                    .map(|(&number, &at)| (number, position(at)))
-                    .collect();
-                let (finished, settled) = (instance.drained, instance.drained);
-                instance.snapshot = Some((
-                    marks.barrier,
-                    Box::new(Snapshot { positions, finished, settled, ..Snapshot::default() }),
-                ));
-            }
+        // News goes to the master at once.
+        if worker.report != before {
+            worker.report.sequence += 1;
+            let report = worker.report.clone();
+            self.post(Message::Master(Event::Report(report)));
         }
+    }
+
+    fn update(&mut self, plan: &LogicalPlan) -> Command {
+        let parallelism =
+            Vec::from_iter((0..2).map(|it| (format!("c{it}"), self.random.usize(1..5))));
+        let (id, containers) =
+            (self.random.u64(..), self.random.bool().then(|| self.random.usize(1..4)));
+        let to = (self.random.u8(..3) == 0).then(|| {
+            (id.to_string(), plan.clone(), plan.pack(&Strategy::RoundRobin, &[]).unwrap())
+        });
+        Command::Update(
+            Update { id, parallelism, containers, to, allowed: Vec::new(), patience: 20 * SECOND }
+                .into(),
+        )
     }
 
     /// A second of the scheduler's, the containers' and the user's lives.
@@ -280,6 +239,10 @@ impl World {
         if let (true, Some(command)) = (self.mishap(), commands.get(self.random.usize(..12))) {
             self.post(Message::Master(Event::Command(command.clone())));
         }
+        if self.chaos > 0 && self.random.u8(..4) == 0 {
+            let update = self.update(plan);
+            self.post(Message::Master(Event::Command(update)));
+        }
         if self.masters.last().is_none_or(|it| it.epoch < self.stored.0)
             || self.mishap() && self.mishap()
         {
@@ -288,27 +251,11 @@ impl World {
     }
 
     fn work(&mut self, grant: &str, cut_off: bool, crash: bool) {
-        let Some(Some(Container { report, reading, cut_off_until, .. })) =
-            self.grants.get_mut(grant)
-        else {
-            return;
-        };
-        for instance in report.instances.iter_mut().filter(|it| it.life == Life::Running(1)) {
-            for (&number, at) in reading.get_mut(&instance.instance).unwrap() {
-                *at += 1;
-                self.progress[number].0 = self.progress[number].0.max(*at);
-                instance.positions.extend((instance.attempt == 0).then(|| (number, position(*at))));
-            }
-            *(if instance.attempt == 0 {
-                &mut instance.finished
-            } else {
-                &mut instance.drained
-            }) |= self.inputs_ended;
-            if crash && self.random.bool() {
-                instance.life = Life::Crashed(Crash::default());
-                reading.remove(&instance.instance);
-            }
+        let Some(Some(worker)) = self.grants.get_mut(grant) else { return };
+        for (number, at) in worker.work(self.inputs_ended, || crash && self.random.bool()) {
+            self.progress[number].0 = self.progress[number].0.max(at);
         }
+        let Worker { report, cut_off_until, .. } = worker;
         report.sequence += 1;
         *cut_off_until =
             if cut_off { self.now + SECOND * self.random.u32(..12) } else { *cut_off_until };
@@ -380,28 +327,32 @@ impl World {
     }
 }
 
-/// Runs one world to its end, and returns a number that any difference on the way would change.
-fn simulate(seed: u64) -> u64 {
+/// Runs one world to its end. It returns a number that any difference on the way would change, and how many of
+/// the last updates were made and given up.
+fn simulate(seed: u64) -> (u64, [usize; 2]) {
     let mut random = fastrand::Rng::with_seed(seed);
     let containers = random.usize(1..=4);
     let mut plan = chain(
         PARTITIONS as u64,
         random.usize(1..=3),
-        &[(2, Grouping::Shuffle), (1, Grouping::Global)],
+        &[(2, Grouping::Fields(vec!["n".to_owned()])), (1, Grouping::Global)],
         containers,
     );
     plan.settings.guarantee = Guarantee::ALL[[0, 1, 1, 2, 2][random.usize(..5)]];
     (plan.settings.retries, plan.settings.heartbeat_timeout) =
         (if random.u8(..5) == 0 { 2 } else { 1000 }, 5 * SECOND);
-    let mut world = World { chaos: random.u8(1..30), random, ..World::default() };
+    plan.components[1].stateful = plan.is_checkpointed();
+    let mut world =
+        World { chaos: random.u8(1..30), is_elastic: random.bool(), random, ..World::default() };
     world.run(&plan, 30);
     world.chaos = 0;
     world.run(&plan, 75);
     if world.stored.1.outcome.is_none() {
         assert!(matches!(world.state(), State::Running | State::Paused), "it didn't converge");
+        let status = world.masters.last().unwrap().status();
         assert_eq!(
-            (world.owners(), world.grants.len(), world.requests.len()),
-            ([1; PARTITIONS], containers, 0)
+            (world.owners(), world.grants.len(), world.requests.len(), status.change),
+            ([1; PARTITIONS], status.containers.len(), 0, None)
         );
         (world.inputs_ended, world.chaos) = (true, 10);
         world.run(&plan, 3);
@@ -415,15 +366,24 @@ fn simulate(seed: u64) -> u64 {
         world.state()
     );
     assert_eq!((world.grants.len(), world.requests.len()), (0, 0), "something leaked");
-    world.random.u64(..)
+    (
+        world.random.u64(..),
+        [true, false]
+            .map(|made| world.stored.1.verdicts.iter().filter(|it| it.1.is_none() == made).count()),
+    )
 }
 
 /// `ARDEA_SEEDS=100000` tries more.
 #[test]
 fn the_master_converges_whatever_happens() {
-    for seed in 0..std::env::var("ARDEA_SEEDS").map_or(3000, |it| it.parse().unwrap()) {
-        assert!(catch_unwind(|| simulate(seed)).is_ok(), "seed {seed} failed");
+    let (seeds, mut updates) =
+        (std::env::var("ARDEA_SEEDS").map_or(3000, |it| it.parse().unwrap()), [0; 2]);
+    for seed in 0..seeds {
+        let (_, [made, given_up]) =
+            catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} failed"));
+        updates = [updates[0] + made, updates[1] + given_up];
     }
+    assert!(updates.iter().all(|&it| it as u64 > seeds / 4), "{updates:?}");
 }
 
 #[test]

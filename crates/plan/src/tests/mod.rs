@@ -104,4 +104,25 @@ proptest! {
         prop_assert_eq!((key_owner(first, count), key_owner(last, count)), (owner, owner));
         prop_assert!(last == u64::MAX || key_range(owner + 1, count)[0] == last + 1);
     }
+
+    #[test]
+    fn a_rescale_evens_the_shares_and_moves_no_more_than_that_takes(sizes in proptest::collection::vec(1..40usize, 2..12), hash: u64) {
+        let mut owners = Owners::default();
+        for &[from, to] in sizes.array_windows() {
+            let next = owners.rescaled(from, to);
+            let (before, after) = (owners.ranges(from), next.ranges(to));
+            let size = |range: Hashes| (range[1] - range[0]) as f64 / u64::MAX as f64;
+            for index in 0..to {
+                let share: f64 = after.iter().filter(|it| it.1 == index).map(|it| size(it.0)).sum();
+                prop_assert!((share * to as f64 - 1.0).abs() < 0.04);
+            }
+            let pairs = before.iter().flat_map(|one| after.iter().map(move |other| (one, other)));
+            let moved: f64 = pairs.filter(|it| it.0.1 != it.1.1).filter_map(|it| overlap(it.0.0, it.1.0)).map(size).sum();
+            prop_assert!(moved < 1.0 - from.min(to) as f64 / from.max(to) as f64 + 0.04);
+            let owner = after.iter().find(|it| overlap(it.0, [hash; 2]).is_some()).unwrap().1;
+            prop_assert_eq!(owner, usize::from(next.0[key_owner(hash, next.0.len())]));
+            prop_assert!(next.0.len() <= 64 * 40);
+            owners = next;
+        }
+    }
 }

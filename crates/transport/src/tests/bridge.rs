@@ -14,7 +14,8 @@ struct Side {
 impl Side {
     fn new(sends: bool) -> Self {
         let (arena, slot) = one_ring();
-        let bridge = if sends { arena.bridge(&[slot], &[]) } else { arena.bridge(&[], &[slot]) };
+        let bridge =
+            if sends { arena.bridge(0, &[slot], &[]) } else { arena.bridge(0, &[], &[slot]) };
         Self { bridge: bridge.unwrap(), arena, slot, wire: Vec::new() }
     }
 

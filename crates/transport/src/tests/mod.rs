@@ -75,9 +75,10 @@ fn reference(values: &[Value]) -> Vec<u8> {
 }
 
 fn one_ring() -> (Arena, RingSlot) {
-    let mut layout = Layout::new(2);
+    let (arena, mut layout) = Arena::create(2).unwrap();
     let slot = layout.ring(4096, 0, 1);
-    (layout.create().unwrap(), slot)
+    arena.add(&layout).unwrap();
+    (arena, slot)
 }
 
 fn send(writer: &mut Writer, body: &[u8]) -> Option<u64> {

@@ -10,7 +10,8 @@ const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 #[test]
 fn commands_and_mistakes_on_yarn() {
     let site = Site::start(Options::default());
-    for part in [manage, docs, mistakes, arguments_and_failures, shell, preemption, waiting] {
+    for part in [manage, update, docs, mistakes, arguments_and_failures, shell, preemption, waiting]
+    {
         part(&site);
         site.configure("");
     }
@@ -59,6 +60,38 @@ fn manage(site @ Site { home, .. }: &Site) {
     );
     home.ardea("kill count --purge").expect(0, &[]);
     assert!(!site.tool(Tool::Fs, "-ls -R /user").contains("count"));
+}
+
+fn update(site @ Site { home, .. }: &Site) {
+    home.ardea(&format!("{SUBMIT}-updated")).expect(0, &[]);
+    let before = site.settle(|it| it["components"]["counts"]["in"].as_u64() > Some(0));
+    let grow = "update count --parallelism counts=3 --parallelism words=3";
+    home.ardea(grow).expect(0, &["container 1 is added"]);
+    let (kept, after) = (crate::update::pids(&before), crate::update::pids(&site.settle(|_| true)));
+    assert!(
+        kept.iter().all(|(label, pid)| after[label] == *pid) && after.contains_key("counts[2]")
+    );
+    home.ardea("update count --parallelism counts=300")
+        .expect(1, &["runs on as it was", "refused container"]);
+
+    let mut crowd = home
+        .command("update count --parallelism counts=90 --containers 30 --timeout 10s")
+        .spawn()
+        .unwrap();
+    home.why("count", "no-container", &["waits for room"]);
+    assert_eq!(crowd.wait().unwrap().code(), Some(1));
+    home.ardea("update count --parallelism counts=2").expect(0, &[]);
+    home.ardea("update count --to count.yaml --set RATE=300 --set OUT=out-updated")
+        .expect(0, &["kept"]);
+    site.kill_container();
+    until(|| site.application("count")["runningContainers"] == 2);
+    home.ardea("savepoint count on-hdfs").expect(0, &[]);
+    home.ardea("kill count").expect(0, &[]);
+    site.finish("out-updated");
+    home.ardea(&format!("{SUBMIT}-forked --from-savepoint on-hdfs --deactivated")).expect(0, &[]);
+    assert!(home.ardea("state count counts").stdout.contains("größe"));
+    home.ardea("kill count --purge").expect(0, &[]);
+    home.ardea("savepoints --delete on-hdfs").expect(0, &[]);
 }
 
 fn docs(Site { home, hadoop, .. }: &Site) {

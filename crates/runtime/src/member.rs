@@ -1,0 +1,203 @@
+//! One instance, as its stream manager knows it: what it reports, and whether it is between two attempts.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ardea_instance::hosting::{Assignment, Word};
+use ardea_linux::process;
+use ardea_master::{InstanceReport, Life, Load, Marks};
+use ardea_state::Preload;
+use ardea_transport::{Board, Order, Shared};
+
+/// An instance that hasn't left its attempt this long after it was told to is killed.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// The time between two readings of a load, which spans two of those.
+const READING: Duration = Duration::from_millis(950);
+
+/// What an instance is to preload. Its attendant hands it over, and keeps its files meanwhile.
+pub type Wanted = Arc<Mutex<Option<Preload>>>;
+
+pub struct Member {
+    pub board: Shared<Board>,
+    /// Once it has been started.
+    pub report: Option<InstanceReport>,
+    /// The stage whose rings it has been given.
+    pub stage: u64,
+    /// The first report that has its finish.
+    pub finish: Option<u64>,
+    /// The first with its last positions.
+    positions: u64,
+    /// Since when it has been told to leave its attempt.
+    leaving: Option<Instant>,
+    /// What it is to begin when it has.
+    pub next: Option<Assignment>,
+    /// Where it waits for that.
+    pub parked: Option<Sender<Assignment>>,
+    pub was_killed: bool,
+    pub wanted: Wanted,
+    pub fetching: Option<JoinHandle<()>>,
+    /// Each with the time that it had waited for work and for its readers, and its tuples.
+    readings: VecDeque<(Instant, [Duration; 2], u64)>,
+}
+
+impl Member {
+    pub fn new(board: Shared<Board>) -> Self {
+        board.clear();
+        let (report, stage, finish, positions, leaving, next) = Default::default();
+        let (parked, was_killed, wanted, fetching, readings) = Default::default();
+        Self {
+            board,
+            report,
+            stage,
+            finish,
+            positions,
+            leaving,
+            next,
+            parked,
+            was_killed,
+            wanted,
+            fetching,
+            readings,
+        }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        if let Life::Running(pid) = self.report.as_ref()?.life { Some(pid) } else { None }
+    }
+
+    /// Whether it may be touching its rings.
+    pub fn is_at_work(&self) -> bool {
+        self.pid().is_some() && self.parked.is_none()
+    }
+
+    /// Has it leave its attempt.
+    pub fn interrupt(&mut self) {
+        if self.is_at_work() {
+            self.leaving.get_or_insert_with(Instant::now);
+            self.board.give(Order::Stop);
+        }
+    }
+
+    /// Notes that it has left its attempt, and perhaps waits for the next.
+    pub fn has_left(&mut self, parked: Option<Sender<Assignment>>) {
+        (self.leaving, self.parked) = (None, parked);
+    }
+
+    /// Kills its process if it has taken too long to leave.
+    pub fn enforce(&mut self) {
+        if let Some(pid) =
+            self.pid().filter(|_| self.leaving.is_some_and(|it| it.elapsed() > PATIENCE))
+            && !std::mem::replace(&mut self.was_killed, true)
+        {
+            process::kill_group(pid);
+        }
+    }
+
+    /// Clears its board for a new attempt.
+    pub fn reset(&mut self) {
+        self.board.reset();
+        self.board.stage.store(self.stage, SeqCst);
+        self.finish = None;
+    }
+
+    /// Has it drop what it has preloaded.
+    pub fn forget(&mut self) {
+        self.report.iter_mut().for_each(|it| it.ready = None);
+        if self.wanted.lock().expect("no panic under this lock").take().is_some() {
+            self.board.preload.store(true, SeqCst);
+            self.board.give(Order::Checkpoint);
+        }
+    }
+
+    /// Brings its report up to date with its board, and says whether it has just finished.
+    pub fn look(&mut self, is_spout: bool, sequence: u64) -> bool {
+        let (Some(report), None, board) = (&mut self.report, &self.next, &self.board) else {
+            return false;
+        };
+        let has_finished = !report.finished && board.finished.load(SeqCst);
+        report.counts = board.counts();
+        if self.readings.back().is_none_or(|it| it.0.elapsed() >= READING) {
+            let (now, waits) = (
+                Instant::now(),
+                [&board.idle, &board.stalled].map(ardea_transport::Stopwatch::read),
+            );
+            let counts = &report.counts;
+            let tuples =
+                if is_spout { counts.emitted + counts.late + counts.bad } else { counts.received };
+            let first = (self.readings.len() == 2).then(|| self.readings.pop_front()).flatten();
+            self.readings.push_back((now, waits, tuples));
+            let is_at_work = matches!(report.life, Life::Running(_));
+            report.load = first.filter(|_| is_at_work).map(|(since, before, earlier)| {
+                let [idle, stalled] = [0, 1]
+                    .map(|it| waits[it].saturating_sub(before[it]).div_duration_f64(now - since));
+                let rate = tuples.saturating_sub(earlier) as f64 / (now - since).as_secs_f64();
+                let round = |part: f64| (part.clamp(0.0, 1.0) * 1000.0).round() / 1000.0;
+                Load { busy: round(1.0 - idle - stalled), stalled: round(stalled), rate }
+            });
+        }
+        if has_finished {
+            (report.finished, self.finish) = (true, Some(sequence + 1));
+        }
+        has_finished
+    }
+
+    /// Starts its report again, for an attempt or an incarnation.
+    pub fn begin(&mut self, report: InstanceReport) {
+        self.readings.clear();
+        self.report = Some(report);
+    }
+
+    /// Drops the positions that the master has recorded, and says whether its finish has just been.
+    pub fn confirm(&mut self, sequence: u64) -> bool {
+        self.report
+            .iter_mut()
+            .filter(|_| self.positions <= sequence)
+            .for_each(|it| it.positions.clear());
+        self.next.is_none()
+            && self.finish.is_some_and(|it| it <= sequence)
+            && !self.board.finish_recorded.swap(true, SeqCst)
+    }
+
+    /// Shows it where its region stands, if it is in the same attempt.
+    pub fn mark(&mut self, all: &[Marks]) {
+        let (Some(report), None, board) = (&mut self.report, &self.next, &self.board) else {
+            return;
+        };
+        let marks = all.get(report.instance.component).filter(|it| it.attempt == report.attempt);
+        let Some(&Marks { barrier, committed, .. }) = marks else { return };
+        report.snapshot.take_if(|it| it.0 <= committed);
+        let has_committed = board.committed.fetch_max(committed, SeqCst) < committed;
+        if board.barrier.fetch_max(barrier, SeqCst) < barrier || has_committed {
+            board.give(Order::Checkpoint);
+        }
+    }
+
+    pub fn pause(&self, paused: bool) {
+        if self.board.paused.swap(paused, Relaxed) != paused {
+            self.board.give(Order::Wake);
+        }
+    }
+
+    /// Takes what it says into the report with this number.
+    pub fn hear(&mut self, word: Word, sequence: u64) {
+        let Some(report) = &mut self.report else { return };
+        match word {
+            Word::Ready(stage, outcome) => report.ready = Some((stage, outcome)),
+            _ if self.next.is_some() => {}
+            Word::Positions(positions) => {
+                report.positions.extend(positions);
+                self.positions = sequence;
+            }
+            Word::Snapshot(checkpoint, snapshot) => report.snapshot = Some((checkpoint, snapshot)),
+            Word::Drained => report.drained = true,
+            Word::Blocked(cause) => (report.blocked, report.is_down) = (cause, false),
+            Word::Down(cause) => (report.blocked, report.is_down) = (Some(cause), true),
+            Word::HotKey(key) => report.hot_key = key,
+            Word::Lag(lag) => report.lag = Some(lag),
+        }
+    }
+}
