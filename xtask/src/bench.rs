@@ -26,6 +26,7 @@ enum Workload {
     Pipeline,
     Bulk,
     Recovery,
+    Rescale,
     Footprint,
     Yarn,
 }
@@ -109,6 +110,11 @@ pub fn run(options: &Options) -> Result<()> {
                 ("stream: Renoir", Renoir, "wordcount"),
             ],
             Workload::Nexmark | Workload::Recovery => &[("Ardea", Ardea, ""), ("Flink", Flink, "")],
+            Workload::Rescale => &[
+                ("Ardea", Ardea, ""),
+                ("Flink, stop and restore", Flink, "restore"),
+                ("Flink, adaptive", Flink, "adapt"),
+            ],
             Workload::Latency => &[
                 ("Ardea", Ardea, ""),
                 ("Storm for latency", Storm, "latency"),
@@ -132,6 +138,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Latency => latency(&programs, options, &mut results)?,
             Workload::Nexmark => nexmark::run(&programs, options, &mut results)?,
             Workload::Recovery => recovery::run(&programs, options, &mut results)?,
+            Workload::Rescale => recovery::rescale(&programs, options, &mut results)?,
             Workload::Kafka => clicks::on_kafka(&programs, options, &mut results)?,
             Workload::Pipeline => clicks::on_files(&programs, options, &mut results)?,
             Workload::Bulk => bulk::run(options, &mut results)?,

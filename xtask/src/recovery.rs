@@ -1,4 +1,4 @@
-//! Kills an instance under a running job, as `Recovery.java` does, and finds the longest gaps that follow.
+//! Kills an instance under a running job or rescales it, as `Recovery.java` does, and finds the longest gaps that follow.
 
 use std::fs;
 use std::path::PathBuf;
@@ -33,22 +33,43 @@ pub fn run(programs: &[Program], options: &Options, results: &mut Results) -> Re
     Ok(())
 }
 
+pub fn rescale(programs: &[Program], options: &Options, results: &mut Results) -> Result<()> {
+    for (load, pressed) in (0..options.runs).flat_map(|_| [("paced", false), ("pressed", true)]) {
+        for &(name, engine, way) in programs {
+            let values = if engine == Engine::Ardea {
+                let mut job = Job::start(1_000_000, pressed)?;
+                let (began, started) = (job.settle()?, Instant::now());
+                measure(&mut cli("update bench --parallelism counts=3"))?;
+                let took = started.elapsed().as_secs_f64() * 1e3;
+                job.await_commits(micros(), 3)?;
+                [job.gaps(began), vec![("ms for the command", took)]].concat()
+            } else {
+                let run = measure(&mut command(&format!("java {FLINK} {way} {load}")))?;
+                gaps(run.number("processing_gap")?, run.number("commit_gap")?)
+            };
+            results.add(&format!("rescale, {load}: {name}"), &values);
+        }
+    }
+    Ok(())
+}
+
+fn micros() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
 fn gaps(processing: f64, commit: f64) -> Vec<(&'static str, f64)> {
     vec![("ms without processing", processing * 1e3), ("ms without a commit", commit * 1e3)]
 }
 
 fn interrupt(keys: u32, options: &Options) -> Result<Vec<(&'static str, f64)>> {
-    let mut job = Job::start(keys)?;
-    job.await_commits(0, 5)?;
+    let mut job = Job::start(keys, false)?;
+    let killed = job.settle()?;
     let (_, pids) = status()?;
     let memory = ["VmRSS:", "VmHWM:"].map(|it| total(&pids, "status", it) / 1024.0);
-    // The kill comes at any point of the checkpoint interval.
-    sleep(Duration::from_millis(fastrand::u64(..1000)));
-    let killed = UNIX_EPOCH.elapsed()?.as_micros() as u64;
+
     execute(command("sh -c").arg(format!("kill -KILL {}", pids[0])))?;
-    job.await_commits(killed, 3)?;
-    let mut values =
-        gaps(job.longest_gap("processed", killed), job.longest_gap("committed", killed));
+    job.await_commits(micros(), 3)?;
+    let mut values = job.gaps(killed);
     if keys < 1_000_000 {
         return Ok(values);
     }
@@ -91,12 +112,27 @@ struct Job {
 }
 
 impl Job {
-    fn start(keys: u32) -> Result<Self> {
+    fn start(keys: u32, pressed: bool) -> Result<Self> {
         let notes = std::path::absolute(home().join("notes"))?;
         let _ = fs::remove_dir_all(&notes);
         fs::create_dir_all(&notes)?;
-        let values = [format!("keys={keys}"), format!("notes={}", notes.display())];
+        let values = [
+            format!("keys={keys}"),
+            format!("pressed={pressed}"),
+            format!("notes={}", notes.display()),
+        ];
         Ok(Self { child: ardea("recovery", &values).spawn()?, notes })
+    }
+
+    /// Waits for a steady state, and then for any point of the checkpoint interval, which it returns.
+    fn settle(&mut self) -> Result<u64> {
+        self.await_commits(0, 5)?;
+        sleep(Duration::from_millis(fastrand::u64(..1000)));
+        Ok(micros())
+    }
+
+    fn gaps(&self, since: u64) -> Vec<(&'static str, f64)> {
+        gaps(self.longest_gap("processed", since), self.longest_gap("committed", since))
     }
 
     /// Each instance's notes of one kind, in microseconds since 1970.

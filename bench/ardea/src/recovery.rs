@@ -13,12 +13,17 @@ use serde::{Deserialize, Serialize};
 
 /// Between two records of one of the two partitions, for 10,000 a second in all.
 const PERIOD: Duration = Duration::from_micros(200);
+/// What a record takes in a slow bolt.
+const WORK: Duration = Duration::from_micros(150);
 const VALUE_BYTES: usize = 1000;
 
 #[derive(Clone, Deserialize)]
 struct Config {
     notes: PathBuf,
     keys: u64,
+    /// The source has no pace of its own, and is held back by a slow bolt.
+    #[serde(default)]
+    pressed: bool,
 }
 
 impl Config {
@@ -42,6 +47,7 @@ struct Visit {
 #[derive(Clone)]
 struct Paced {
     keys: u64,
+    pressed: bool,
     due: Option<Instant>,
 }
 
@@ -65,7 +71,7 @@ impl Source for Paced {
         if now < *due {
             return Ok(Next::At(now + Duration::from_millis(1)));
         }
-        *due = if number < self.keys { now } else { *due + PERIOD };
+        *due = if number < self.keys || self.pressed { now } else { *due + PERIOD };
         *done += 1;
         context.emit(Visit { key: number % self.keys, round: number / self.keys })?;
         Ok(Next::More)
@@ -101,6 +107,9 @@ impl Bolt for Counter {
             return Err(Fatal::error(format!("miscounted key {}", visit.key)));
         }
         *count += 1;
+        if visit.round > 0 && self.config.pressed {
+            std::thread::sleep(WORK);
+        }
         if visit.round > 0 && self.noted.elapsed() > Duration::from_millis(2) {
             self.noted = Instant::now();
             self.config.note("processed", context.index())?;
@@ -137,7 +146,9 @@ impl Sink for Committer {
 
 pub fn build(topology: &mut Topology) -> Result<()> {
     let config: Config = topology.config()?;
-    let visits = topology.source("visits", Paced { keys: config.keys, due: None }).parallelism(2);
+    let visits = topology
+        .source("visits", Paced { keys: config.keys, pressed: config.pressed, due: None })
+        .parallelism(2);
     let own = config.clone();
     let counter = move || Counter { config: own.clone(), noted: Instant::now() };
     let counts = topology.bolt("counts", visits.fields(["key"]), counter).parallelism(2);

@@ -1,6 +1,5 @@
 //! `ardea submit`, and the commands for a topology that has been started.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -139,7 +138,7 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
 pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
     let mut client = topology.client()?;
     let (mut logs, mut status) = (client.logs(), client.status()?.status);
-    let wanted = only.map(|it| log_names(&status, it)).transpose()?;
+    let wanted = only.map(|it| log_filter(&status, it)).transpose()?;
     let mut stdout = BufWriter::new(io::stdout().lock());
     loop {
         let is_last = !follow || status.has_ended();
@@ -152,7 +151,7 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
             }
             (false, Some(_)) => [line, b"\n"].iter().try_for_each(|it| stdout.write_all(it)),
         };
-        let is_wanted = |name: &str| wanted.as_ref().is_none_or(|it| it.contains(name));
+        let is_wanted = |name: &str| wanted.as_ref().is_none_or(|it| it(name));
         let written = logs.read(is_wanted, status.has_ended(), write);
         match written.and_then(|()| stdout.flush()) {
             Ok(()) if !is_last => std::thread::sleep(Duration::from_millis(200)),
@@ -162,26 +161,27 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
     }
 }
 
-/// The logs that a name on the command line means.
-fn log_names(status: &Status, name: &str) -> Result<BTreeSet<String>, Problems> {
-    let own = status
-        .containers
-        .iter()
-        .map(|it| format!("container-{}", it.id))
-        .chain(["master".to_owned()]);
-    let instances =
-        status.instances.iter().map(|it| (it, format!("{}[{}]", it.component, it.index)));
-    let instances = instances.filter(|(it, label)| it.component == name || label == name);
-    let shared =
-        instances.flat_map(|(it, label)| [label, format!("container-{}.instances", it.container)]);
-    let names = BTreeSet::from_iter(own.filter(|it| it == name).chain(shared));
-    let hint = suggest(
-        name,
-        status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]),
-    );
-    if names.is_empty() {
-        Err(Place::named("logs").problem(format!("there is no log of `{name}`; {hint}")).into())
-    } else {
-        Ok(names)
+/// Which logs a name on the command line means. Those of instances that an update has ended count too.
+fn log_filter<'a>(
+    status: &Status,
+    name: &'a str,
+) -> Result<impl Fn(&str) -> bool + use<'a>, Problems> {
+    let component = name.split('[').next().unwrap_or_default();
+    let is_component = status.components.iter().any(|it| it.0 == component);
+    let is_container =
+        name.strip_prefix("container-").is_some_and(|it| it.parse::<usize>().is_ok());
+    if !is_component && !is_container && name != "master" {
+        let hint = suggest(
+            name,
+            status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]),
+        );
+        return Err(Place::named("logs")
+            .problem(format!("there is no log of `{name}`; {hint}"))
+            .into());
     }
+    Ok(move |log: &str| {
+        log == name
+            || log.split_once('[').is_some_and(|it| it.0 == name)
+            || is_component && log.ends_with(".instances")
+    })
 }

@@ -3,6 +3,7 @@ use std::thread;
 
 use ardea_master::{Manifest, Outcome, Saved, State};
 use ardea_volume::Volume;
+use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::checkpoints::{Checkpoints, seal, unseal};
@@ -110,18 +111,42 @@ fn only_a_peer_with_the_certificate_and_the_version_is_served() {
     assert_eq!((call(tls), heard.try_iter().count()), (Ok("welcome".to_owned()), 1));
 }
 
+/// Checks that what has been opened has all that was stored.
+#[track_caller]
+fn assert_whole(opened: &Value, stored: &Value) {
+    match stored {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, it)| assert_whole(&opened[name], it))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, it)| assert_whole(&opened[at], it))
+        }
+        _ => assert_eq!(opened, stored),
+    }
+}
+
 #[test]
 fn a_stored_record_opens_and_a_newer_one_is_refused() {
-    let stored = include_str!("../samples/registration-1.json");
-    let mut entry = Registration::decode(stored.as_bytes()).unwrap();
-    assert_eq!(
-        serde_json::to_value(&entry).unwrap(),
-        serde_json::from_str::<serde_json::Value>(stored).unwrap()
-    );
-    entry.end(Outcome::Stopped);
-    assert_eq!((entry.status.state, entry.status.containers.len()), (State::Stopped, 2));
+    for stored in [
+        include_str!("../samples/registration-1.json"),
+        include_str!("../samples/registration-2.json"),
+    ] {
+        let (mut entry, mut stored) = (
+            Registration::decode(stored.as_bytes()).unwrap(),
+            serde_json::from_str::<Value>(stored).unwrap(),
+        );
+        for field in ["instances", "losses", "attempts", "culprits", "counts"] {
+            if let Some(value) = stored["record"].as_object_mut().unwrap().remove(field) {
+                stored["record"]["book"][field] = value;
+            }
+        }
+        stored["format"] = 2.into();
+        assert_whole(&serde_json::to_value(&entry).unwrap(), &stored);
+        entry.end(Outcome::Stopped);
+        assert_eq!((entry.status.state, entry.status.containers.len()), (State::Stopped, 2));
+    }
     assert!(
-        Registration::decode(br#"{"format": 2}"#).unwrap_err().to_string().contains("newer Ardea")
+        Registration::decode(br#"{"format": 3}"#).unwrap_err().to_string().contains("newer Ardea")
     );
 }
 
@@ -218,12 +243,15 @@ fn hdfs_conforms_and_fences_on_yarn() {
 }
 
 #[test]
-fn a_stored_manifest_and_its_plan_open() {
-    let stored = include_bytes!("../samples/manifest-1.json");
-    let content = serde_json::to_value(unseal::<Manifest>(stored).unwrap()).unwrap();
-    assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
-    let stored = include_bytes!("../samples/plan-1.json");
-    let content =
-        serde_json::to_value(unseal::<ardea_master::Definition>(stored).unwrap()).unwrap();
-    assert_eq!(content, unseal::<serde_json::Value>(stored).unwrap());
+fn stored_manifests_plans_and_savepoints_open() {
+    fn open<T: serde::Serialize + serde::de::DeserializeOwned>(stored: &[u8]) {
+        assert_whole(
+            &serde_json::to_value(unseal::<T>(stored).unwrap()).unwrap(),
+            &unseal(stored).unwrap(),
+        );
+    }
+    open::<Manifest>(include_bytes!("../samples/manifest-1.json"));
+    open::<Manifest>(include_bytes!("../samples/manifest-2.json"));
+    open::<ardea_master::Definition>(include_bytes!("../samples/plan-1.json"));
+    open::<crate::Savepoint>(include_bytes!("../samples/savepoint-2.json"));
 }

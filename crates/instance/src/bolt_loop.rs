@@ -91,7 +91,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         }
         let (plan, component) = (&wiring.assignment.plan, wiring.component());
         let origins = Vec::from_iter(component.inputs.iter().map(|it| Origin::of_input(plan, it)));
-        let mut inbox = Inbox::new(wiring, false)?;
+        let (mut inbox, weighed_at) = (Inbox::new(wiring, false)?, Instant::now());
         let (is_new, mailbox) = (kept.is_none(), || Mailbox::new(wiring.board(), wiring.salt()));
         let (bolt, state) =
             (kept.take().unwrap_or_else(|| (build(), mailbox())), memory.restore(wiring)?);
@@ -111,7 +111,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
             is_blocked: false,
             is_drained: false,
             holding: None,
-            weighed_at: Instant::now(),
+            weighed_at,
         };
         this.open(is_new)?;
         let ended = this.serve(&mut inbox, &origins);

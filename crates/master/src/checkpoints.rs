@@ -105,8 +105,10 @@ impl Master {
             let instances =
                 region.components.iter().flat_map(|&it| self.stage.plan.instances_of(it));
             let late = instances.filter(|it| !region.snapshots.contains_key(it));
-            // Those below it wait for its barrier.
-            let first = late.min_by_key(|it| self.stage.plan.upstream(it.component).len())?;
+            // Those above it wait for credit, and those below for its barrier.
+            let busy =
+                |it| self.current(it).and_then(|it| it.load).map_or(0, |it| (it.busy * 10.0) as u8);
+            let first = late.min_by_key(|&it| std::cmp::Reverse(busy(it)))?;
             Some((first, self.now.saturating_sub(region.began)))
         })
     }

@@ -21,7 +21,7 @@ pub struct Update {
     pub parallelism: Vec<(String, usize)>,
     /// The number of containers.
     pub containers: Option<usize>,
-    /// In place of those two: the name of a new revision, and its valid plan.
+    /// The name of a new revision, and its valid plan, which has those two already.
     pub to: Option<(String, LogicalPlan, PackingPlan)>,
     /// The components that may lose something.
     pub allowed: Vec<String>,
@@ -71,7 +71,14 @@ impl Master {
             return Err("it is ending".to_owned());
         }
         let (revision, plan, containers, ids) = match update.to.clone() {
-            Some((revision, plan, packing)) => (revision, plan, packing.0, Vec::new()),
+            Some((revision, mut plan, packing)) => {
+                let packing = if self.keep_sizes(&mut plan, update) {
+                    plan.extend(&packing.0, &[]).map_err(|it| it.message)?
+                } else {
+                    packing
+                };
+                (revision, plan, packing.0, Vec::new())
+            }
             None => {
                 let (plan, ids) = (self.rescale(update)?, Vec::from_iter(self.stage.containers()));
                 (
@@ -110,6 +117,22 @@ impl Master {
         let sizes = plan.components.iter().map(|it| (it.parallelism, it.owners.clone())).collect();
         let shape = Shape { number: 0, revision, sizes: Some((sizes, PackingPlan(packing))) };
         Ok((Stage::new((plan, PackingPlan(Vec::new())), &shape), shape))
+    }
+
+    /// Has a new version's components that autoscale begin at the sizes which they have come to, and says if any do.
+    fn keep_sizes(&self, plan: &mut LogicalPlan, update: &Update) -> bool {
+        let (old, mut is_changed) = (&self.stage.plan, false);
+        for new in plan
+            .components
+            .iter_mut()
+            .filter(|new| update.parallelism.iter().all(|it| it.0 != new.name))
+        {
+            if let Some((bounds, at)) = new.autoscale.zip(old.find(&new.name)) {
+                (new.parallelism, is_changed) = (old.components[at].parallelism, true);
+                new.scale(bounds);
+            }
+        }
+        is_changed
     }
 
     fn rescale(

@@ -98,10 +98,10 @@ fn a_bolt_that_hangs_is_named_and_an_update_waits_for_it_in_vain() {
 }
 
 #[test]
-fn an_empty_partition_holds_the_watermark_until_it_is_passed_over() {
+fn a_quiet_partition_holds_the_watermark_until_it_is_passed_over() {
     let home = Home::new();
     home.write("in/full.jsonl", "{\"ts\":10}\n{\"ts\":70}\n");
-    home.write("in/empty.jsonl", "");
+    home.write("in/quiet.jsonl", "{\"ts\":5}\n");
     home.job(
         "in: {use: file.read, path: in, follow: true, parallelism: 3, time: {field: ts, format: seconds, max_delay: 0s, idle_after: 8s}}
          counts: {use: aggregate, from: in, window: {tumbling: 1m}, values: {n: count()}}
@@ -111,9 +111,9 @@ fn an_empty_partition_holds_the_watermark_until_it_is_passed_over() {
     home.why(
         "job",
         "watermark",
-        &["empty.jsonl", "has had no record", "1970-01-01T00:01:10Z", "idle_after"],
+        &["quiet.jsonl", "00:00:05Z and has nothing more", "1970-01-01T00:01:10Z", "idle_after"],
     );
-    assert_eq!(home.collect(1)[0]["n"], 1);
+    assert_eq!(home.collect(1)[0]["n"], 2);
 }
 
 #[test]

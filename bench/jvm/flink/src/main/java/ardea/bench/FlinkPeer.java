@@ -19,7 +19,8 @@ public final class FlinkPeer {
       """
       wordcount CORPUS LINES [warmup=LINES] [FLINK_OPTION=VALUE]
              nexmark q0|q1|q2|q3|q5|q7|q8|q11 EVENTS [warmup=EVENTS] [FLINK_OPTION=VALUE]
-             recovery STATE_MEGABYTES [FLINK_OPTION=VALUE]\
+             recovery STATE_MEGABYTES [FLINK_OPTION=VALUE]
+             restore|adapt paced|pressed [FLINK_OPTION=VALUE]\
       """;
 
   private static volatile WordCount pass;
@@ -30,6 +31,8 @@ public final class FlinkPeer {
       case "nexmark" -> Nexmark.run(Arguments.parse(args, USAGE, "nexmark"));
       case "kafka" -> KafkaJob.run(Arguments.parse(args, Clicks.USAGE, "kafka"));
       case "recovery" -> Recovery.run(Arguments.parse(args, 1, USAGE, "recovery"));
+      case "restore", "adapt" ->
+          Recovery.rescale(Arguments.parse(args, 1, USAGE, args[0]), args[0].equals("adapt"));
       default -> countWords(Arguments.parse(args, USAGE, "wordcount"));
     }
   }

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichMapFunction;
@@ -31,18 +32,24 @@ import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.legacy.RichSinkFunction;
 
-/** The job that is interrupted. Its instances note in files when they process and commit. */
-record RecoveryJob(File folder, long keys, int parallelism) implements Serializable {
+/**
+ * The job that is interrupted. Its instances note in files when they process and commit. If it is
+ * pressed, its source has no pace of its own, and is held back by a slow counter.
+ */
+record RecoveryJob(File folder, long keys, int parallelism, boolean pressed)
+    implements Serializable {
+  private static final long WORK_NANOS = 150_000;
   private static final int RECORDS_PER_SECOND = 10_000;
   private static final int VALUE_BYTES = 1000;
 
   /** A moment on the machine's monotonic clock, and the process that noted it. */
   record Note(long nanos, long pid) {}
 
-  JobClient submit(Configuration config) throws Exception {
-    Files.createDirectory(folder.toPath());
-    var env = new StreamExecutionEnvironment(config).setParallelism(parallelism);
-    env.fromSource(new Paced(keys), WatermarkStrategy.noWatermarks(), "numbers", Types.LONG)
+  JobClient submit(Configuration config, int counters) throws Exception {
+    Files.createDirectories(folder.toPath());
+    var env = new StreamExecutionEnvironment(config).setParallelism(counters);
+    env.fromSource(new Paced(this), WatermarkStrategy.noWatermarks(), "numbers", Types.LONG)
+        .setParallelism(parallelism)
         .keyBy(number -> number % keys, Types.LONG)
         .map(new Counter(this))
         .addSink(new Committer(this));
@@ -69,10 +76,10 @@ record RecoveryJob(File folder, long keys, int parallelism) implements Serializa
 
   /** Full speed until each key has had a number, and then a steady rate. */
   private static final class Paced extends Numbers<Long> {
-    private final long keys;
+    private final RecoveryJob job;
 
-    Paced(long keys) {
-      this.keys = keys;
+    Paced(RecoveryJob job) {
+      this.job = job;
     }
 
     @Override
@@ -86,7 +93,8 @@ record RecoveryJob(File folder, long keys, int parallelism) implements Serializa
           if (now < due) {
             return InputStatus.NOTHING_AVAILABLE;
           }
-          due = next < keys ? now : due + step * 1_000_000_000L / RECORDS_PER_SECOND;
+          boolean rushes = next < job.keys || job.pressed;
+          due = rushes ? now : due + step * 1_000_000_000L / RECORDS_PER_SECOND;
           out.collect(next);
           next += step;
           return InputStatus.MORE_AVAILABLE;
@@ -129,6 +137,9 @@ record RecoveryJob(File folder, long keys, int parallelism) implements Serializa
         throw new SuppressRestartsException(new IllegalStateException("miscounted " + number));
       }
       state.update(ByteBuffer.wrap(entry).putLong(count + 1).array());
+      if (count > 0 && job.pressed) {
+        LockSupport.parkNanos(WORK_NANOS);
+      }
       if (count > 0 && System.nanoTime() > noted + 2_000_000) {
         noted = System.nanoTime();
         job.note("processed", getRuntimeContext().getTaskInfo().getIndexOfThisSubtask());
