@@ -239,10 +239,13 @@ impl Master {
 
     /// Gives up a container's generation, and arranges for the next. With no exit, that was planned.
     pub(crate) fn lose(&mut self, id: usize, exit: Option<Exit>) {
+        // Nothing has been sent to a container that is only being prepared.
+        let is_new = self.phase() == Some(Phase::Preparing) && !self.stage.uses(id);
+        let has_failed = matches!(exit, Some(Exit::Failed(_)));
         let (now, container) = (self.now, &mut self.record.containers[id]);
         let Some(Grant { id: grant, host, .. }) = container.grant.take() else { return };
         let begun = std::mem::take(&mut container.begun);
-        container.recovering |= begun && self.stage.uses(id);
+        container.recovering |= begun && !is_new;
         (container.restarting, container.sequence) = (false, 0);
         let replace = || Ok((Duration::ZERO, "replacing it".to_owned()));
         let verdict = exit.filter(|_| self.record.outcome.is_none()).map(|exit| {
@@ -272,11 +275,8 @@ impl Master {
         self.grants.remove(&grant);
         self.release(grant);
         let what = verdict.as_ref().map_or("was restarted", |it| &it.0);
-        let (loss, has_failed) =
-            (format!("container {id} on {host} {what}"), what.starts_with("failed"));
-        if self.is_used(id)
-            && (self.phase() != Some(Phase::Preparing) || has_failed && !self.stage.uses(id))
-        {
+        let loss = format!("container {id} on {host} {what}");
+        if self.is_used(id) && (self.phase() != Some(Phase::Preparing) || has_failed && is_new) {
             self.give_up(loss.clone());
         }
         let is_needed = self.is_used(id) && (self.stage.uses(id) || !has_failed);

@@ -13,6 +13,7 @@ mod manifest;
 mod master;
 mod orders;
 mod protocol;
+mod readiness;
 mod record;
 mod retry;
 mod stage;
