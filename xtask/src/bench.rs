@@ -12,7 +12,7 @@ use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
 use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Streams, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{bulk, clicks, containers, nexmark, recovery, target, yaml, yarn};
+use crate::{bulk, clicks, containers, jar, nexmark, recovery, target, yaml, yarn};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
@@ -20,6 +20,7 @@ enum Workload {
     Acked,
     Stream,
     Latency,
+    Jar,
     Containers,
     Nexmark,
     Kafka,
@@ -110,6 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
                 ("stream: Renoir", Renoir, "wordcount"),
             ],
             Workload::Nexmark | Workload::Recovery => &[("Ardea", Ardea, ""), ("Flink", Flink, "")],
+            Workload::Jar => &[("Ardea", Ardea, ""), ("Storm", Storm, "")],
             Workload::Rescale => &[
                 ("Ardea", Ardea, ""),
                 ("Flink, stop and restore", Flink, "restore"),
@@ -141,6 +143,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Rescale => recovery::rescale(&programs, options, &mut results)?,
             Workload::Kafka => clicks::on_kafka(&programs, options, &mut results)?,
             Workload::Pipeline => clicks::on_files(&programs, options, &mut results)?,
+            Workload::Jar => jar::run(&programs, &corpus, options, &mut results)?,
             Workload::Bulk => bulk::run(options, &mut results)?,
             Workload::Yarn => yarn::run(options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,

@@ -108,7 +108,7 @@ pub fn ardea(workload: &str, values: &[String]) -> Command {
 }
 
 /// Storm's daemons listen on every address, so they get a network of their own.
-fn storm() -> Command {
+pub fn storm() -> Command {
     let mut command = command("unshare --map-root-user --net sh -c");
     command
         .arg(r#"ip link set lo up && exec java -jar bench/jvm/storm/target/storm.jar "$@""#)

@@ -6,6 +6,7 @@ mod clicks;
 mod containers;
 mod corpus;
 mod engines;
+mod jar;
 mod measure;
 mod nexmark;
 mod recovery;

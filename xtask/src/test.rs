@@ -19,13 +19,15 @@ pub enum Suite {
     Kafka,
     /// Those that start PostgreSQL, MariaDB or Redis
     Databases,
+    /// Those that run jars for Storm, and the lint of their host
+    Storm,
     /// Those that start HDFS, YARN and Kerberos
     Yarn,
     /// Those that cut a network or fill a disk, in namespaces of their own
     Namespaces,
     /// Those that kill a process at a chosen system call
     Strace,
-    /// shellcheck
+    /// shellcheck and ruff
     Shell,
     /// Builds and lints the benchmark's peers
     Peers,
@@ -37,7 +39,7 @@ impl Suite {
         match self {
             Self::Lint | Self::Rust => None,
             Self::Strace => Some(("strace true", "strace, and allow it to trace other processes")),
-            Self::Shell => Some(("shellcheck --version", "shellcheck")),
+            Self::Shell => Some(("which shellcheck ruff", "shellcheck and ruff")),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
             Self::S3 => Some((
                 "weed version",
@@ -59,6 +61,9 @@ impl Suite {
                 "unshare --map-root-user --net ip link",
                 "iproute2, and allow user namespaces",
             )),
+            Self::Storm => {
+                Some(("which mvn javac python node", "Maven 3.10, Java 25, Python and Node.js"))
+            }
             Self::Peers => Some(("mvn --version", "Maven 3.10 and Java 25")),
         }
     }
@@ -71,18 +76,28 @@ impl Suite {
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_yarn --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip on_yarn --skip under_strace --skip in_namespaces",
             ],
-            Self::Zookeeper => &["cargo test --locked --workspace --all-features zookeeper"],
+            Self::Zookeeper => {
+                &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
+            }
             Self::S3 => &["cargo test --locked --workspace --all-features on_s3"],
             Self::Kafka => &["cargo test --locked --workspace --all-features on_kafka"],
             Self::Databases => {
                 &["cargo test --locked --workspace --all-features -- on_postgres on_mysql on_redis"]
             }
+            Self::Storm => &[
+                "mvn -B -q -f sdk/java compile checkstyle:check",
+                "cargo test --locked --workspace --all-features on_jvm",
+            ],
             Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
             Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
             Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
-            Self::Shell => &["shellcheck .ci/run"],
+            Self::Shell => &[
+                "shellcheck .ci/run",
+                "ruff check --no-cache",
+                "ruff format --no-cache --check crates",
+            ],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",
                 "cargo clippy --locked --manifest-path bench/timely/Cargo.toml -- -D warnings",

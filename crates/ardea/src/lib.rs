@@ -21,7 +21,10 @@ pub use ardea_instance::{
     Next, Record, Result, Serde, Sink, SinkContext, Source, SourceContext, Spout, SpoutContext,
     Ticket, Timer, Timestamp, Tuple, Unavailable, Variant, Waker, encoding,
 };
-pub use ardea_operators::{Compression, File, Layout, Line, Parts, Span, Stdout, Window, words};
+pub use ardea_operators::{
+    Compression, File, Layout, Line, Parts, Shell, ShellBolt, ShellSpout, Span, Stdout, Window,
+    words,
+};
 pub use ardea_plan::{
     Autoscale, Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources,
     Strategy, TimeSource, TimeUnit,

@@ -14,9 +14,9 @@ use crate::report::table;
 use crate::topology::Topology;
 
 pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
-    let (report, status) = match (topology.load(), json) {
-        (Ok((plan, _)), false) => (describe(&plan), ExitCode::SUCCESS),
-        (Ok((plan, _)), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
+    let (report, status) = match (topology.load(false), json) {
+        (Ok((plan, ..)), false) => (describe(&plan), ExitCode::SUCCESS),
+        (Ok((plan, ..)), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
         (Err(problems), false) => return Err(problems.into()),
         (Err(Problems(problems)), true) => {
             (format!("{:#}", json!({"problems": problems})), MISTAKE.into())

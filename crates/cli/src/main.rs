@@ -240,6 +240,9 @@ enum Role {
         master: String,
     },
     Instance,
+    StormWorker {
+        jars: Vec<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -318,6 +321,7 @@ fn execute(command: Command) -> Result<ExitCode> {
 }
 
 fn play(role: Role) -> Result<()> {
+    let parent = || Parent::find().context("only a stream manager starts this");
     match role {
         Role::Master { folder } => ardea_cluster::master::main(&folder),
         Role::StreamManager { folder, container, generation, host, master, revision } => {
@@ -334,7 +338,12 @@ fn play(role: Role) -> Result<()> {
         }
         Role::Instance => {
             let host: Host = Arc::new(ardea_pipeline::run);
-            Parent::find().context("only a stream manager starts this")?.serve(&host)
+            parent()?.serve(&host)
+        }
+        Role::StormWorker { jars } => {
+            let parent = parent()?;
+            let host = ardea_storm::host(parent.values(), jars)?;
+            parent.serve(&host)
         }
     }
 }

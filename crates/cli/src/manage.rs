@@ -38,7 +38,8 @@ pub fn submit(
     deactivated: bool,
     json: bool,
 ) -> Result<()> {
-    let ((description, program), mut notices) = (topology.load()?, Notices::default());
+    let ((description, program, main), mut notices) = (topology.load(!json)?, Notices::default());
+    let deactivated = deactivated || main.as_ref().is_some_and(|it| it.is_inactive);
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
     let mut client =
         crate::topology::start(namespace, &description, program, (manner, start))?.client;
@@ -51,7 +52,11 @@ pub fn submit(
     if let Some(Outcome::Failed(cause)) = &snapshot.status.outcome {
         bail!("{cause}");
     }
-    conclude(&description.plan.name, &snapshot, json)
+    conclude(&description.plan.name, &snapshot, json)?;
+    main.map_or(Ok(()), |mut it| {
+        it.release(&namespace.to_string(), &description.plan.name);
+        it.wait()
+    })
 }
 
 pub fn list(namespace: &Namespace, json: bool) -> Result<()> {

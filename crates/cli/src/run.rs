@@ -1,15 +1,17 @@
 //! `ardea run`: a submit to the local scheduler, kept in the foreground.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use ardea_cluster::{Logs, Manner, Namespace, Started};
 use ardea_linux::process;
-use ardea_master::{Outcome, Status};
+use ardea_master::{Command, Outcome, State, Status};
 use ardea_plan::{Place, Problems};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -31,15 +33,17 @@ pub fn run(
         let mistake = "`run` is for this machine; use `ardea submit`, and then `ardea logs -f`";
         return Err(Problems::from(Place::named(namespace.to_string()).problem(mistake)).into());
     }
-    let ((description, program), started) = (topology.load()?, Instant::now());
+    let ((description, program, mut main), started) = (topology.load(true)?, Instant::now());
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
     let Started { mut client, leash, .. } =
         crate::topology::start(namespace, &description, program, (Manner::Foreground, start))?;
+    let leash = Arc::new(Mutex::new(leash));
+    let (held, take) = (leash.clone(), |it: &Mutex<Option<File>>| it.lock().ok()?.take());
     thread::spawn(move || {
         let mut signals = signals.forever();
         signals.next();
-        drop(leash);
+        drop(take(&held));
         signals.next();
         process::kill_descendants();
         std::process::exit(INTERRUPTED.into());
@@ -63,17 +67,34 @@ pub fn run(
     let ended = thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
         scope.spawn(|| relay(logs, &progress, ended));
-        let ended = client.watch(None, Duration::MAX, &mut show);
+        let pause = main.as_ref().filter(|it| it.is_inactive).map(|_| Command::Pause(true));
+        let (mut is_released, mut has_failed) = (false, false);
+        let ended = client.watch(pause, Duration::MAX, |status| {
+            if let Some(main) = &mut main {
+                if status.state != State::Starting && !std::mem::replace(&mut is_released, true) {
+                    main.release(&namespace.to_string(), &description.plan.name);
+                }
+                has_failed |= main.has_failed() && take(&leash).is_some();
+            }
+            show(status)
+        });
         let _ = client.tidy();
+        // Unless a signal has ended the job, a main class has the last word.
+        let is_stopped = ended.as_ref().is_ok_and(|it| it.status.outcome == Some(Outcome::Stopped));
+        let is_due = is_stopped && is_released && (has_failed || take(&leash).is_some());
+        let main = main.filter(|_| is_due).map(|mut it| it.wait());
         process::kill_descendants();
-        ended
+        (ended, main)
     });
-    let status = ended?.status;
+    let (status, main) = (ended.0?.status, ended.1);
     show(&status);
     drop(progress);
     let (verb, exit) = match status.outcome.clone() {
         Some(Outcome::Finished) => ("finished in", Ok(ExitCode::SUCCESS)),
-        Some(Outcome::Stopped) | None => ("stopped after", Ok(INTERRUPTED.into())),
+        Some(Outcome::Stopped) | None => (
+            "stopped after",
+            main.map_or(Ok(INTERRUPTED.into()), |it| it.map(|()| ExitCode::SUCCESS)),
+        ),
         Some(Outcome::OutputClosed) => return Ok(ExitCode::SUCCESS),
         Some(Outcome::Failed(cause)) => ("failed after", Err(anyhow!(cause))),
     };

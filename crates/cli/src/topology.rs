@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 
 use ardea_cluster::{Manner, Namespace, Savepoint, Started};
 use ardea_plan::{Overrides, Place, Problems};
-use ardea_runtime::{Description, Program, Values};
+use ardea_runtime::{Description, Program};
+use ardea_storm::{Call, Main};
 
 #[derive(clap::Args)]
 pub struct Topology {
-    /// A .yaml file, or an executable that was built with Ardea
+    /// A .yaml file, an executable that was built with Ardea, or a .jar for Storm
     #[arg(value_name = "TOPOLOGY")]
     pub path: PathBuf,
+    /// A jar's main class, unless its manifest names one
+    pub class: Option<String>,
     /// Call the topology this
     #[arg(long)]
     pub name: Option<String>,
@@ -27,7 +30,7 @@ pub struct Topology {
 // What a topology is given, at a start or an update.
 #[derive(clap::Args, Clone)]
 pub struct Options {
-    /// Fill ${NAME} in YAML, or a field of an executable's configuration
+    /// Fill ${NAME} in YAML, a field of an executable's configuration, or a setting of Storm's
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
     pub set: Vec<(String, String)>,
     /// Use this many containers
@@ -36,7 +39,7 @@ pub struct Options {
     /// Give a component this many instances
     #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<NonZeroUsize>)]
     parallelism: Vec<(String, NonZeroUsize)>,
-    /// Arguments for an executable
+    /// Arguments for an executable or a main class
     #[arg(last = true)]
     pub arguments: Vec<OsString>,
 }
@@ -60,8 +63,9 @@ impl Options {
 }
 
 impl Topology {
-    /// The checked plan, and the program that hosts its instances.
-    pub fn load(&self) -> Result<(Description, Program), Problems> {
+    /// The checked plan, the program that hosts its instances, and the main class that waits for its start.
+    /// Only with `has_stdout` may that print there.
+    pub fn load(&self, has_stdout: bool) -> Result<(Description, Program, Option<Main>), Problems> {
         let (place, values) =
             (Place::named(self.path.to_string_lossy()), self.options.set.iter().cloned().collect());
         let overrides = Overrides {
@@ -70,31 +74,52 @@ impl Topology {
             ..self.options.overrides()
         };
         let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
-        if extension == "yaml" || extension == "yml" {
+        if extension == "jar" {
+            let (jar, class, arguments) =
+                (&self.path, self.class.as_deref(), &self.options.arguments);
+            let call = Call {
+                jar,
+                class,
+                arguments,
+                settings: &values,
+                overrides: &overrides,
+                has_stdout,
+            };
+            return Main::start(&call)
+                .map(|(main, description, program)| (description, program, Some(main)));
+        } else if let Some(word) = &self.class {
+            return Err(place
+                .problem(format!(
+                    "only a jar has a main class; put arguments such as `{word}` after `--`"
+                ))
+                .into());
+        } else if extension == "yaml" || extension == "yml" {
             if !self.options.arguments.is_empty() {
                 return Err(place
                     .problem("YAML takes no arguments; use `--set NAME=VALUE`")
                     .into());
             }
-            let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
-            let program =
-                Program { path, arguments: vec!["instance".into()], values: Values::new() };
+
             return Ok((
                 Description::new(ardea_pipeline::load(&self.path, &values)?, &overrides, None)?,
-                program,
+                Program::own("instance"),
+                None,
             ));
         }
         let file =
             self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
         if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
-            return Err(place.problem("a topology is a .yaml file or an executable").into());
+            return Err(place
+                .problem("a topology is a .yaml file or an executable, or a .jar for Storm")
+                .into());
         }
         let program = Program {
             path: Path::new(".").join(&self.path).into(),
             arguments: self.options.arguments.clone(),
             values,
+            ..Program::default()
         };
-        Ok((program.describe(overrides)?, program))
+        Ok((program.describe(overrides)?, program, None))
     }
 }
 

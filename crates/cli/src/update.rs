@@ -19,9 +19,12 @@ const QUIET: Duration = Duration::from_secs(2);
 pub struct Update {
     #[command(flatten)]
     topology: Named,
-    /// Run this .yaml file or executable in its place
+    /// Run this .yaml file, executable or jar in its place
     #[arg(long, value_name = "TOPOLOGY")]
     to: Option<PathBuf>,
+    /// That jar's main class
+    #[arg(requires = "to")]
+    class: Option<String>,
     #[command(flatten)]
     options: Options,
     /// Let this component lose its state, or its place in its input
@@ -51,7 +54,8 @@ fn describe(Preview { changes, state, moves, .. }: &Preview) -> String {
 
 impl Update {
     pub fn run(self) -> Result<()> {
-        let Self { topology: named, to, options, allow_loss: allowed, timeout, dry_run } = self;
+        let Self { topology: named, to, class, options, allow_loss: allowed, timeout, dry_run } =
+            self;
         let (name, Overrides { parallelism, containers, .. }) = (&named.name, options.overrides());
         let mistake =
             |message: &str| Err(Problems::from(Place::named(name).problem(message)).into());
@@ -63,9 +67,11 @@ impl Update {
         let (namespace, mut client) = (named.target.namespace()?, named.client()?);
         let new = to
             .map(|path| {
-                Topology { path, name: Some(name.clone()), crash_test: false, options }.load()
+                Topology { path, class, name: Some(name.clone()), crash_test: false, options }
+                    .load(false)
             })
-            .transpose()?;
+            .transpose()?
+            .map(|(description, program, _)| (description, program));
         let to = new
             .as_ref()
             .map(|(it, _)| (client.name_revision(), it.plan.clone(), it.packing.clone()));
@@ -108,7 +114,9 @@ impl Update {
         {
             Problems::check(ardea_pipeline::check_outputs(&description.plan, &job))?;
             leftovers::expect(&namespace, &description.plan, &job)?;
-            client.ship(revision, &description, program)?;
+            // The package goes when the job ends.
+            let shipped = client.ship(revision, &description, program);
+            shipped.or_else(|error| client.preview(&update).and(Err(error)))?;
         }
         let mut wait = (None, Instant::now(), false);
         let snapshot = client.update(update, |status: &Status| {

@@ -61,19 +61,22 @@ impl Platform for Machine {
     }
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {
-        let copy = |from: &OsStr, folder| {
+        let copy = |from: &OsStr, folder: &str| {
             let to = package.file(folder).join(Path::new(from).file_name().unwrap_or_default());
             fs::create_dir(package.file(folder))
                 .and_then(|()| fs::copy(from, &to))
                 .map(|_| to.into_os_string())
         };
         let ardea = copy(&package.ardea, "engine")?;
+        let files = package.program.files.iter().enumerate();
+        let files =
+            files.map(|(at, it)| copy(it, &format!("file-{at}"))).collect::<Result<_, _>>()?;
         package.program.path = if package.program.path == package.ardea {
             ardea.clone()
         } else {
             copy(&package.program.path, "topology")?
         };
-        package.ardea = ardea;
+        (package.ardea, package.program.files) = (ardea, files);
         Ok(())
     }
 

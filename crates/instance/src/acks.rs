@@ -17,6 +17,8 @@ const ENTRY: usize = 16;
 /// Frames of acks are limited only by their ring.
 const WINDOW: u32 = 1 << 20;
 const FOLDED: usize = 256;
+/// In place of an entry's edges.
+pub const RENEW: u64 = u64::MAX;
 
 struct Lane {
     writer: Writer,
@@ -61,6 +63,11 @@ impl Acks {
     /// Fails a tree, ahead of any later entry that would complete it.
     pub fn fail(&mut self, root: u64) {
         self.queue(root, 0);
+    }
+
+    /// Has a tree's time start again. Only a port's spout understands that.
+    pub fn renew(&mut self, root: u64) {
+        self.queue(root, RENEW);
     }
 
     fn sort(&mut self) {

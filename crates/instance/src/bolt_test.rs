@@ -78,6 +78,7 @@ impl<B: Bolt> BoltTest<B> {
         let (wires, attempt, folder) = Default::default();
         let wiring = Wiring {
             assignment: Assignment {
+                neighbours: Vec::new(),
                 plan,
                 instance,
                 incarnation: 0,

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Error, Result};
+use ardea_plan::Stream;
 use ardea_state::Snapshot;
 use ardea_transport::{Board, Order, Shared};
 
@@ -62,6 +63,7 @@ pub struct Instance {
     job: String,
     attempt: u64,
     is_bounded: bool,
+    inputs: Vec<(String, Stream)>,
     pub(crate) board: Shared<Board>,
     /// What tuples are emitted with.
     pub(crate) time: Timestamp,
@@ -92,6 +94,13 @@ impl Instance {
             job: wiring.assignment.attempt.job.clone(),
             attempt: if plan.is_checkpointed() { wiring.assignment.attempt.number } else { 0 },
             is_bounded: plan.is_bounded(wiring.assignment.instance.component),
+            inputs: Vec::from_iter(
+                wiring
+                    .component()
+                    .inputs
+                    .iter()
+                    .filter_map(|it| Some((it.from.clone(), plan.stream(it)?.clone()))),
+            ),
             board: wiring.board(),
             time: Timestamp::MIN,
             watermark: Timestamp::MIN,
@@ -144,6 +153,11 @@ impl Instance {
     /// A number that grows with each rewind, update and resume of the job. Without checkpoints it is 0.
     pub fn attempt(&self) -> u64 {
         self.attempt
+    }
+
+    /// The streams that it reads, each after its component's name.
+    pub fn inputs(&self) -> &[(String, Stream)] {
+        &self.inputs
     }
 
     /// Whether its input is sure to end.

@@ -24,6 +24,8 @@ mod outbox;
 mod output;
 mod pace;
 mod partitions;
+mod port;
+mod port_output;
 mod probation;
 mod record;
 mod saver;
@@ -74,6 +76,8 @@ pub mod hosting {
     pub use crate::grouping::Chooser;
     pub use crate::inbox::take_tuple_in_hand;
     pub use crate::instance::Stopped;
+    pub use crate::port::{Port, run_port};
+    pub use crate::port_output::Tally;
     pub use crate::record::{REST, Values};
     pub use crate::sink::{caveat, run_sink};
     pub use crate::source::list_partitions;

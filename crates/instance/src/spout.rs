@@ -11,7 +11,7 @@ use crate::envelope::Roots;
 use crate::instance::Stopped;
 use crate::outbox::Outbox;
 use crate::trees::Trees;
-use crate::tuple::Emit;
+use crate::tuple::{Emit, Encoded};
 
 /// How many emits of a call that a rewind has overtaken are dropped, before the call is cut short.
 const MAX_DROPPED: usize = 1 << 20;
@@ -88,6 +88,11 @@ impl<S: Spout> SpoutContext<S> {
     /// rewind that loses such a tuple fails the job.
     #[inline(always)]
     pub fn emit(&mut self, tuple: S::Out<'_>) -> Result<()> {
+        self.send(tuple)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, tuple: impl Emit) -> Result<()> {
         self.sending.untracked = true;
         self.sending
             .outbox
@@ -99,6 +104,19 @@ impl<S: Spout> SpoutContext<S> {
     /// Emits a tuple whose id comes back to [`Spout::ack`] or [`Spout::fail`], once.
     #[inline(always)]
     pub fn emit_tracked(&mut self, id: S::Id, tuple: S::Out<'_>) -> Result<()> {
+        self.send_tracked(id, tuple)
+    }
+
+    /// Emits a tuple whose type is known only when the topology runs. With an id it is tracked.
+    pub fn emit_encoded(&mut self, id: Option<S::Id>, tuple: &Encoded) -> Result<()> {
+        match id {
+            Some(id) => self.send_tracked(id, tuple),
+            None => self.send(tuple),
+        }
+    }
+
+    #[inline(always)]
+    fn send_tracked(&mut self, id: S::Id, tuple: impl Emit) -> Result<()> {
         let root = self.sending.begin();
         let sent = self
             .sending

@@ -15,14 +15,13 @@ use crate::marker::is_last;
 use crate::outbox::Outbox;
 use crate::pace::Pace;
 use crate::spout::Sending;
-use crate::trees::Trees;
+use crate::trees::{SWEEPS, Trees};
 use crate::wiring::{Assignment, Link, Wiring, Word};
 use crate::{Failure, Fatal, Instance, Next, Spout, SpoutContext, Timestamp};
 
 /// An idle spout's first wait, which doubles up to the second.
 const IDLE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(10));
-/// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
-const SWEEPS: u32 = 4;
+
 /// How long a change of plan waits for acks that bolts hold back. Their tuples are then sent again.
 const LINGER: Duration = Duration::from_millis(250);
 

@@ -25,6 +25,7 @@ const FULL: usize = 1 << 20;
 enum Mail {
     Emit(Encoded),
     Ack(u64),
+    Abort(anyhow::Error),
     Fail,
 }
 
@@ -121,6 +122,7 @@ impl Mailbox {
             }
             let edges = match mail {
                 Mail::Emit(tuple) => outbox.emit(&tuple, &roots.borrow())?,
+                Mail::Abort(error) => return Err(error),
                 Mail::Ack(edge) => edge,
                 Mail::Fail => outbox.fail(roots.borrow()).map(|()| 0)?,
             };
@@ -232,8 +234,22 @@ impl<B: Bolt> Emitter<B> {
         anchors: impl IntoIterator<Item = &'a Ticket>,
         tuple: B::Out<'_>,
     ) -> Result<()> {
+        self.emit_encoded(anchors, Encoded::new(&tuple))
+    }
+
+    /// The same, for a tuple whose type is known only when the topology runs.
+    pub fn emit_encoded<'a>(
+        &self,
+        anchors: impl IntoIterator<Item = &'a Ticket>,
+        tuple: Encoded,
+    ) -> Result<()> {
         let (roots, time) = Ticket::anchor(anchors);
-        Ok(self.sender.post(Mail::Emit(Encoded::new(&tuple)), roots, time)?)
+        Ok(self.sender.post(Mail::Emit(tuple), roots, time)?)
+    }
+
+    /// Has the instance fail, as if the bolt had returned this error.
+    pub fn abort(&self, error: anyhow::Error) {
+        let _ = self.sender.post(Mail::Abort(error), Roots::default(), Timestamp::MIN);
     }
 }
 

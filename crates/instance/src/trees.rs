@@ -6,6 +6,8 @@
 
 use ardea_transport::key::hash_integer;
 
+/// The sweeps in one message timeout. A tuple fails less than one sweep late, and never early.
+pub const SWEEPS: u32 = 4;
 const SEQUENCE: u64 = (1 << 36) - 1;
 
 /// The ordinal of the spout instance that a root belongs to.
@@ -83,6 +85,20 @@ impl<Id> Trees<Id> {
         self.len += 1;
     }
 
+    /// Sets a root aside for a later tuple. It counts as its own first edge, and has no age until it is renewed.
+    pub fn reserve(&mut self, id: Id) -> u64 {
+        let root = self.next_root();
+        self.insert(root, root, id);
+        self.slot(root).iter_mut().for_each(|it| it.born = u64::MAX);
+        root
+    }
+
+    /// Starts a tree's time again.
+    pub fn renew(&mut self, root: u64) {
+        let born = self.sweeps;
+        self.slot(root).iter_mut().filter(|it| it.root.get() == root).for_each(|it| it.born = born);
+    }
+
     /// Applies an ack's entry, and returns the id if that completes or fails the tree.
     #[inline(always)]
     pub fn apply(&mut self, root: u64, edges: u64) -> Option<Id> {
@@ -101,7 +117,8 @@ impl<Id> Trees<Id> {
     pub fn sweep(&mut self, allowed: u64) -> Vec<Id> {
         self.sweeps += 1;
         let expired = self.slots.iter_mut();
-        let expired = expired.filter_map(|it| it.take_if(|tree| self.sweeps - tree.born > allowed));
+        let expired = expired
+            .filter_map(|it| it.take_if(|tree| self.sweeps.saturating_sub(tree.born) > allowed));
         let mut expired: Vec<_> = expired.collect();
         expired.sort_unstable_by_key(|tree| tree.root);
         self.len -= expired.len();

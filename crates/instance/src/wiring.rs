@@ -26,6 +26,8 @@ pub struct Assignment {
     pub board: usize,
     /// The channels that it reads or writes, in the plan's order.
     pub wires: Vec<Wire>,
+    /// In a worker of Storm's, all the instances.
+    pub neighbours: Vec<InstanceId>,
     /// What it begins with.
     pub attempt: Attempt,
     /// The stage that it waits for, if it isn't to begin yet.

@@ -1,8 +1,8 @@
 //! What a job's results depend on, and how its manifest fits a plan that differs in that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ardea_plan::{Component, LogicalPlan};
+use ardea_plan::{Component, Input, LogicalPlan};
 use ardea_state::Snapshot;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -36,7 +36,7 @@ impl Difference {
         let losses = all.iter().filter_map(|it| {
             Some((it.loser.as_ref().filter(|it| !allowed.contains(it))?, &it.text))
         });
-        let (losers, texts): (std::collections::BTreeSet<_>, String) = losses
+        let (losers, texts): (BTreeSet<_>, String) = losses
             .map(|(loser, text)| (format!("--allow-loss {loser}"), format!("\n  {text}")))
             .unzip();
         let options = Vec::from_iter(losers).join(" ");
@@ -60,6 +60,9 @@ struct Defined {
     settings: BTreeMap<String, String>,
     /// Each one's name, and the hash of its description.
     partitions: Vec<(String, u64)>,
+    /// For each side of a join, the components that feed it.
+    #[serde(default)]
+    sides: Vec<BTreeSet<String>>,
 }
 
 impl Definition {
@@ -82,7 +85,16 @@ impl Definition {
             ];
             let common =
                 common.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+            let side = |input: &Input| {
+                let above = plan.find(&input.from).into_iter().flat_map(|it| plan.upstream(it));
+                above
+                    .map(|it| plan.components[it].name.clone())
+                    .chain([input.from.clone()])
+                    .collect()
+            };
+            let sides = it.inputs.iter().filter(|_| it.definition.contains_key("join"));
             Defined {
+                sides: sides.map(side).collect(),
                 name: it.name.clone(),
                 key: it.stateful.then_some(key.len()),
                 settings: common.chain(it.definition.clone()).collect(),
@@ -159,6 +171,14 @@ impl Definition {
 }
 
 impl Defined {
+    /// Whether something that fed only one side of a join now feeds only the other.
+    fn is_swapped(&self, new: &Self) -> bool {
+        let ([left, right], [new_left, new_right]) = (&self.sides[..], &new.sides[..]) else {
+            return false;
+        };
+        !(left - right).is_disjoint(&(new_right - new_left))
+            || !(right - left).is_disjoint(&(new_left - new_right))
+    }
     fn adapt(
         &self,
         saved: &mut Saved,
@@ -167,15 +187,14 @@ impl Defined {
         changes: &mut Vec<Difference>,
     ) {
         let (name, shown) = (&self.name, |it: Option<&String>| {
-            it.map_or("unset".to_owned(), |it| format!("`{it}`"))
+            it.filter(|it| !it.is_empty()).map_or("unset".to_owned(), |it| format!("`{it}`"))
         });
-        let keys =
-            std::collections::BTreeSet::from_iter(self.settings.keys().chain(new.settings.keys()));
+        let keys = BTreeSet::from_iter(self.settings.keys().chain(new.settings.keys()));
         for (key, [old, new]) in
             keys.into_iter().map(|key| (key, [self, new].map(|it| it.settings.get(key))))
         {
             // State that was summed up in another way would give wrong results.
-            let is_shaping = key == "window"
+            let is_shaping = ["window", "join"].contains(&&**key)
                 || component.builtin.is_some() && ["by", "values"].contains(&&**key);
             let spoiled = saved.instances.iter_mut().filter(|_| is_shaping && old != new);
             let text = format!("`{key}` of `{name}` was {}, and is {}", shown(old), shown(new));
@@ -185,6 +204,7 @@ impl Defined {
             }
         }
         let kept = match (self.key == new.key, new.key) {
+            _ if self.is_swapped(new) => 0,
             (true, Some(0)) => component.parallelism,
             (true, _) => usize::MAX,
             (false, _) => 0,
@@ -197,7 +217,11 @@ impl Defined {
             .flat_map(|it| std::mem::take(&mut it.state))
             .count();
         if dropped > 0 && (kept == 0 || component.has_unkeyed_state()) {
-            let why = if kept > 0 { "has fewer instances and no key" } else { "has another key" };
+            let why = match kept {
+                0 if self.is_swapped(new) => "has its sides swapped",
+                0 => "has another key",
+                _ => "has fewer instances and no key",
+            };
             changes.push(Difference::loss(
                 name,
                 format!("`{name}` {why}, so state of its would be orphaned"),
@@ -225,13 +249,20 @@ impl Defined {
             };
             changes.extend((old_id != *id).then(|| format!("{partition} has changed").into()));
             let position = positions.remove(&at);
-            moved.extend(position.map(|it| {
-                (number, ardea_plan::Position { ended: it.ended && old_id == *id, ..it })
-            }));
+            let is_same = old_id == *id && self.settings.get("count") == new.settings.get("count");
+            moved.extend(
+                position
+                    .map(|it| (number, ardea_plan::Position { ended: it.ended && is_same, ..it })),
+            );
         }
-        let gone = self.partitions.iter().filter(|it| known.contains_key(&it.0));
-        changes
-            .extend(gone.map(|it| format!("{} is gone from the input of `{name}`", it.0).into()));
+        let gone = self.partitions.iter().enumerate().filter(|it| known.contains_key(&it.1.0));
+        changes.extend(gone.map(|(at, it)| {
+            let text = format!("{} is gone from the input of `{name}`", it.0);
+            match positions.get(&at).is_some_and(|it| it.ended) {
+                true => text.into(),
+                false => Difference::loss(name, text + ", and hasn't been read to its end"),
+            }
+        }));
         saved.instances.iter_mut().for_each(|it| it.positions = std::mem::take(&mut moved));
     }
 }

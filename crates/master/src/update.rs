@@ -89,13 +89,14 @@ impl Master {
                 )
             }
         };
-        // A container stays if it has room for its old instances and its new ones together.
+        // A container stays if it has room for its old instances and its new ones together. A worker of
+        // Storm's knows its tasks from its start.
         let stays = |id: &usize, container: &Container| {
             let arriving =
                 container.instances.iter().filter(|&&it| !self.stage.placement.holds(*id, it));
             let both =
                 Vec::from_iter(self.stage.placement.instances(*id).iter().chain(arriving).copied());
-            self.room(*id).holds(plan.size_of(&both))
+            self.room(*id).holds(plan.size_of(&both)) && !plan.is_storm()
         };
         let is_free = |&id: &usize| {
             !self.stage.uses(id)
@@ -178,6 +179,11 @@ impl Master {
         let extended = plan.extend(&earlier, &Vec::from_iter(ids.iter().map(|&id| self.room(id))));
         let count = |it: &PackingPlan| it.0.iter().filter(|it| !it.instances.is_empty()).count();
         match plan.packing.containers {
+            None if plan.is_storm() => {
+                let mut plan = plan.clone();
+                plan.packing.containers = Some(ids.len().min(plan.instances().count()));
+                plan.pack(&plan.packing.strategy, &[])
+            }
             Some(wanted) if extended.as_ref().map(count) != Ok(wanted) => {
                 plan.pack(&plan.packing.strategy, &earlier)
             }
@@ -198,19 +204,27 @@ impl Master {
     pub fn preview(&self, update: &Update) -> Result<Preview, String> {
         let (next, _) = self.draft(update)?;
         let (old, mut manifest) = (&self.stage.plan, self.manifest.clone());
+        let definition = Definition::of(&self.stage.whole_plan());
+        (!old.is_checkpointed()).then(|| definition.catch_up(&mut manifest, &self.record));
+        if let Some(name) = update.allowed.iter().find(|it| old.find(it).is_none()) {
+            let hint = ardea_plan::suggest(name, old.components.iter().map(|it| &it.name));
+            return Err(format!("`--allow-loss` names an unknown component `{name}`; {hint}"));
+        }
         // Whatever could have something to lose by then is taken to have it now.
         for component in &old.components {
             let file = StateFile { name: String::new(), bytes: 0, range: ardea_plan::ALL_HASHES };
             let instances =
                 &mut manifest.components.entry(component.name.clone()).or_default().instances;
-            instances.resize_with(component.parallelism, Snapshot::default);
+            instances.resize_with(component.parallelism.max(instances.len()), Snapshot::default);
             instances
                 .iter_mut()
                 .for_each(|it| it.state.extend(component.stateful.then(|| file.clone())));
-            instances[0].positions.extend((component.kind == Kind::Source).then(Default::default));
+            if component.kind == Kind::Source && instances.iter().all(|it| it.positions.is_empty())
+            {
+                instances[0].positions.entry(0).or_default();
+            }
         }
-        let mut differences =
-            Definition::of(&self.stage.whole_plan()).adapt(&mut manifest, &next.whole_plan());
+        let mut differences = definition.adapt(&mut manifest, &next.whole_plan());
         let mut state = BTreeMap::new();
         for Component { name, new_state, .. } in old.components.iter().filter(|it| it.stateful) {
             let loss = differences

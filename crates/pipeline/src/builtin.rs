@@ -1,10 +1,10 @@
 //! What a plan says about a built-in component, so that no instance reads the YAML again.
 
 use anyhow::Result;
-use ardea_instance::hosting::{Wiring, run_bolt, run_sink, run_source};
+use ardea_instance::hosting::{Wiring, run_bolt, run_sink, run_source, run_spout};
 use ardea_operators::{
     Aggregate, Count, Cross, Csv, File, Fold, Function, Interval, JsonLines, Layout, Lookup, Merge,
-    Parts, Row, Split, Stdout, Totals, Window, Windows,
+    Parts, Row, Shell, Split, Stdout, Totals, Window, Windows,
 };
 use ardea_plan::{LogicalPlan, Problem};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ pub enum Builtin {
     Transform(Transform),
     Aggregate(Vec<(Function, Option<String>)>, Option<Window>),
     Join(Merge, Rule),
+    Shell(Shell),
     Stdout(Layout),
     Parts(Parts),
     #[cfg(feature = "kafka")]
@@ -62,6 +63,10 @@ pub fn run(wiring: Wiring) -> Result<()> {
         Builtin::Aggregate(values, window) => {
             run_fold(|| Aggregate::new(values.clone()), window, wiring)
         }
+        Builtin::Shell(shell) if wiring.component().kind.is_spout() => {
+            run_spout(|| shell.spout::<()>(), wiring)
+        }
+        Builtin::Shell(shell) => run_bolt(|| shell.bolt::<()>(), wiring),
         Builtin::Stdout(layout) => run_sink(|| Stdout::new(layout.clone()), wiring),
         Builtin::Parts(parts) => run_sink(|| parts.clone(), wiring),
         #[cfg(feature = "kafka")]

@@ -117,7 +117,8 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     }
     draft.component.needs_time = needs_time;
     // Its state is rows in these layouts.
-    draft.define("values", format!("{} {how}: {fields:?}", KINDS[kind]));
+    let layouts = fields.each_ref().map(|it| it.join(", ")).join(") and (");
+    draft.define("join", format!("{} {how}, with ({layouts})", KINDS[kind]));
     let outer = [kind & 1 == 1, kind & 2 == 2];
     Some(Builtin::Join(
         Merge { fields, key, prefix, taken, outer, is_table, row, span: None },

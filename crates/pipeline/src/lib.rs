@@ -15,6 +15,7 @@ mod kafka;
 mod node;
 mod schema;
 mod settings;
+mod shell;
 mod topology;
 mod transform;
 mod uses;

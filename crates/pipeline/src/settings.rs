@@ -64,6 +64,7 @@ pub fn packing(top: &Keys<'_>) -> Packing {
     let strategy = if keys.is_some() { get("strategy") } else { top.get("packing") };
     let strategy = strategy.and_then(|it| it.choice(&Strategy::ALL.map(|it| it.1)));
     Packing {
+        shared_memory: 0,
         strategy: strategy.map(|position| Strategy::ALL[position].0).unwrap_or_default(),
         containers: top.get("containers").and_then(Value::number),
         container: get("container").map(|it| resources(Some(it), Resources::UNLIMITED)),

@@ -219,8 +219,11 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
     if component.kind != Kind::Sink {
         component.streams.push(Stream { name: DEFAULT_STREAM.to_owned(), fields: Vec::new() });
     }
-    let reads = kind.is_none_or(|kind| !kind.kind.is_spout());
+    let reads = kind.is_none_or(|kind| kind.kind != Kind::Source);
     let from = keys.as_ref().and_then(|keys| keys.get("from")).filter(|_| reads);
+    if component.kind == Kind::Spout && from.is_some() {
+        component.kind = Kind::Bolt;
+    }
     for value in from.map(Value::each).unwrap_or_default() {
         let Some(from) = value.text() else { continue };
         if component.inputs.iter().any(|input| input.from == from) {

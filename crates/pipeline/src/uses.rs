@@ -4,7 +4,7 @@ use ardea_plan::Kind;
 
 use crate::builtin::Builtin;
 use crate::draft::Draft;
-use crate::{aggregate, files, generate, join, transform};
+use crate::{aggregate, files, generate, join, shell, transform};
 
 /// A key's name with `!` if it is required, what it takes, and what it means. It takes `text`, a
 /// `list` or one text, a `map`, a choice among words, or what the JSON Schema defines under that name.
@@ -57,7 +57,7 @@ const FORMAT: Key = ["format", "jsonl|json|csv|text", "How records are written"]
 const COLUMNS: Key = ["columns", "list", "For CSV, the fields to write"];
 const WINDOW: Key = ["window", "window", "Which records belong together"];
 
-pub static USES: [Use; 15] = [
+pub static USES: [Use; 16] = [
     Use {
         name: "file.read",
         kind: Kind::Source,
@@ -161,6 +161,21 @@ pub static USES: [Use; 15] = [
         ],
         read: join::read,
     },
+    Use {
+        name: "shell",
+        kind: Kind::Spout,
+        keys: &[
+            ["!command", "list", "A program of Storm's multilang protocol, and its arguments"],
+            ["from", "list", "The components that it reads; without them it is a spout"],
+            ["fields", "list", "The names of the values that it emits"],
+            ["input", "list", "The fields that it is sent, if not all"],
+            ["by", "list", "Records that are equal in these fields go to one instance"],
+            ["tick", "text", "The time between its tick tuples"],
+            ["timeout", "text", "How long it may be silent"],
+            ["conf", "map", "What it is given as Storm's configuration"],
+        ],
+        read: shell::read,
+    },
     Use { name: "stdout", kind: Kind::Sink, keys: &[FORMAT, COLUMNS], read: files::stdout },
     Use {
         name: "file.write",
@@ -217,7 +232,11 @@ pub static USES: [Use; 15] = [
 impl Use {
     /// All of its keys but `use`.
     pub fn all_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
-        let own: &[Key] = if self.kind.is_spout() { &SOURCE } else { &READER };
+        let own: &[Key] = match self.kind {
+            Kind::Source => &SOURCE,
+            Kind::Spout => &[],
+            _ => &READER,
+        };
         self.keys.iter().chain(own).chain(&ANY)
     }
 }

@@ -104,6 +104,8 @@ pub struct Component {
     pub kind: Kind,
     /// The number of its instances.
     pub parallelism: usize,
+    /// For a component of Storm's, its tasks, which its instances share out.
+    pub tasks: Option<usize>,
     /// Who owns its keys, or reads its partitions.
     pub owners: Owners,
     /// The bounds within which the master sets its parallelism.
@@ -158,6 +160,7 @@ impl Component {
             place,
             kind,
             parallelism: 1,
+            tasks: None,
             owners: Owners::default(),
             autoscale: None,
             resources: Resources::default(),
@@ -406,6 +409,11 @@ impl LogicalPlan {
     /// Whether it takes checkpoints.
     pub fn is_checkpointed(&self) -> bool {
         self.guarantee() == Guarantee::ExactlyOnce
+    }
+
+    /// Whether it is Storm's, so that each container is a worker whose instances start and end together.
+    pub fn is_storm(&self) -> bool {
+        self.components.first().is_some_and(|it| it.tasks.is_some())
     }
 
     /// For each component, the number of its region: the components that streams join it to, in

@@ -21,6 +21,9 @@ pub struct Packing {
     pub equal_sizes: bool,
     /// Run each container's instances as threads of one process.
     pub shared_process: bool,
+    /// The bytes that each container needs besides those of its instances, as for a JVM.
+    #[serde(default)]
+    pub shared_memory: u64,
 }
 
 /// The containers of a topology, by their ids.
@@ -156,7 +159,6 @@ impl LogicalPlan {
         // Those that go have taken room until here, since they work on while the new ones start.
         for container in &mut containers {
             container.instances.retain(|&it| self.has(it));
-            container.size = self.size_of(&container.instances);
         }
         self.seal(containers)
     }
@@ -164,12 +166,16 @@ impl LogicalPlan {
     /// What a container of these instances needs.
     pub fn size_of(&self, instances: &[InstanceId]) -> Resources {
         let needs = instances.iter().map(|it| self.components[it.component].resources);
-        needs.fold(Resources::STREAM_MANAGER, Resources::plus)
+        let shared = Resources { millicores: 0, memory: self.packing.shared_memory, disk: 0 };
+        needs.fold(Resources::STREAM_MANAGER.plus(shared), Resources::plus)
     }
 
     fn seal(&self, mut containers: Vec<Container>) -> Result<PackingPlan, Problem> {
         while containers.pop_if(|it| it.instances.is_empty()).is_some() {}
-        containers.iter_mut().for_each(|it| it.instances.sort_unstable());
+        for container in &mut containers {
+            container.instances.sort_unstable();
+            container.size = self.size_of(&container.instances);
+        }
         self.check_packing(&containers).map_err(|message| self.problem("containers", message))?;
         if self.packing.equal_sizes {
             let largest = containers

@@ -66,7 +66,7 @@ impl LogicalPlan {
                 problems.extend(mistakes.into_iter().map(|it| input.place.problem(it)));
             }
         }
-        problems.extend(self.cycles());
+        problems.extend(self.cycles().into_iter().filter(|_| !self.is_storm()));
         problems
     }
 
@@ -141,7 +141,12 @@ impl LogicalPlan {
             mistakes.push(format!("`{name}` has a parallelism of 0; it must be at least 1"));
         }
         mistakes.extend(component.scaling_mistake());
-        if component.inputs.is_empty() && !component.kind.is_spout() {
+        if let Some(tasks) = component.tasks.filter(|&it| it < component.parallelism) {
+            mistakes.push(format!(
+                "`{name}` has {tasks} tasks, and can't have more instances; raise them with `setNumTasks`"
+            ));
+        }
+        if component.inputs.is_empty() && !component.kind.is_spout() && !self.is_storm() {
             mistakes.push(format!("`{name}` has no input; say which component it reads from"));
         }
         match component.tick {

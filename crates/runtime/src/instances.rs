@@ -265,6 +265,7 @@ impl Instances {
             memory: self.launcher.memory(&stage.plan, instance, stage.instances.keys()),
             is_isolated: self.launcher.isolates(&stage.plan),
             wires: own.copied().collect(),
+            neighbours: stage.instances.keys().copied().filter(|_| stage.plan.is_storm()).collect(),
             plan: stage.plan.clone(),
             board,
             instance,

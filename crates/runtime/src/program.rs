@@ -15,7 +15,7 @@ use crate::supervisor::Process;
 use crate::{Log, Values, link};
 
 /// How to start a program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
     /// The executable.
     pub path: OsString,
@@ -23,6 +23,10 @@ pub struct Program {
     pub arguments: Vec<OsString>,
     /// What `--set` gave. It travels over the socket, and so stays out of `ps`.
     pub values: Values,
+    /// What must be shipped with it. Their paths are its last arguments.
+    pub files: Vec<OsString>,
+    /// What is added to its environment.
+    pub environment: Values,
 }
 
 /// A valid topology, ready to run.
@@ -48,9 +52,18 @@ impl Description {
 }
 
 impl Program {
+    /// This executable, in one of its roles.
+    pub fn own(role: &str) -> Self {
+        let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
+        Self { path, arguments: vec![role.into()], ..Self::default() }
+    }
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        command.args(&self.arguments).stdin(Stdio::null());
+        command
+            .args(&self.arguments)
+            .args(&self.files)
+            .envs(&self.environment)
+            .stdin(Stdio::null());
         command
     }
 

@@ -43,6 +43,8 @@ pub struct Process {
     pub socket: Arc<UnixStream>,
     /// Why it died, once it is dead with all that it started.
     pub death: Arc<OnceLock<String>>,
+    /// Why it has been killed.
+    sentence: Arc<OnceLock<String>>,
 }
 
 /// What is heard of a running instance.
@@ -58,12 +60,14 @@ pub enum News {
 impl Process {
     /// One that is frozen for `patience` is killed.
     pub fn watch((mut child, socket): (Child, UnixStream), patience: Duration) -> io::Result<Self> {
-        let this = Self { pid: child.id(), socket: Arc::new(socket), death: Arc::default() };
-        let Self { pid, socket, death } = this.clone();
+        let (death, sentence) = Default::default();
+        let this = Self { pid: child.id(), socket: Arc::new(socket), death, sentence };
+        let Self { pid, socket, death, sentence } = this.clone();
         thread::Builder::new().spawn(move || {
             let ended = process::wait_for_exit(pid, patience);
             process::kill_group(pid);
             let cause = child.wait().map_or_else(|error| error.to_string(), explain);
+            let cause = sentence.get().cloned().unwrap_or(cause);
             death.get_or_init(|| {
                 if ended { cause } else { format!("its process was frozen for {patience:?}") }
             });
@@ -126,7 +130,8 @@ impl Launcher {
             (arena.boards()[assignment.board].clone(), wanted),
             tell,
         );
-        let patience = assignment.plan.settings.heartbeat_timeout;
+        let (patience, is_storm) =
+            (assignment.plan.settings.heartbeat_timeout, assignment.plan.is_storm());
         let mut request = Request {
             values: Values::new(),
             log: None,
@@ -162,8 +167,14 @@ impl Launcher {
             if last_word.is_some() {
                 let _ = socket.shutdown(Shutdown::Both);
             }
+            // The threads that a failed task has left behind end only with its JVM.
+            let is_fatal = is_storm && matches!(last_word, Some(Reply::Failed { .. }));
+            if let Some(it) = process.as_ref().filter(|it| is_fatal && it.death.get().is_none()) {
+                it.sentence.get_or_init(|| format!("its worker was ended, since {label} failed"));
+                process::kill_group(it.pid);
+            }
             let death = process
-                .filter(|_| !shared || last_word.is_none())
+                .filter(|_| !shared || last_word.is_none() || is_fatal)
                 .map(|it| it.death.wait().clone());
             (attendant.tell)(News::Gone(match last_word {
                 Some(Reply::Ended) => None,

@@ -27,7 +27,7 @@ impl Kafka {
     /// Starts it, and waits until it serves. Maven fetches it the first time.
     pub fn start() -> Result<Self> {
         let (server, jars) =
-            (Server::new()?, crate::maven::jars("kafka", VERSION, include_str!("kafka.xml"))?);
+            (Server::new()?, ardea_maven::jars("kafka", VERSION, include_str!("kafka.xml"))?);
         let [address, secure_address, controller] =
             [0, 1, 2].map(|it| format!("127.0.0.1:{}", server.ports.get(it)));
         let settings = format!(

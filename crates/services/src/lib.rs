@@ -4,7 +4,6 @@ mod databases;
 mod hadoop;
 mod kafka;
 mod kerberos;
-mod maven;
 mod process;
 mod server;
 

@@ -116,6 +116,11 @@ impl Writer {
         self.memory.capacity() / 4 - PREFIX
     }
 
+    /// The frames that its reader allows in flight.
+    pub fn window(&self) -> usize {
+        self.memory.header().window()
+    }
+
     /// Adds a frame to the current batch, and returns the cursor at which the reader will find it.
     /// `fill` writes the body and returns its length, whether or not it fitted. If it didn't,
     /// nothing is sent and that length is the error: call [`renew`](Self::renew).

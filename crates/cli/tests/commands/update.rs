@@ -275,3 +275,23 @@ fn autoscaling_follows_the_load_up_and_down_and_then_rests() {
     }
     home.ardea("update job --parallelism work=13").expect(2, &["autoscales from 1 to 12"]);
 }
+
+#[test]
+fn swapping_a_joins_sides_or_dropping_an_unread_file_is_a_loss() {
+    let home = Home::new();
+    ["one", "two"].iter().for_each(|it| home.write(&format!("{it}.txt"), "a\n".repeat(1000)));
+    let job = "left: {use: file.read, path: one.txt, rate: 10}
+right: {use: generate, count: 1000, rate: 10, fields: {line: string(n)}}
+pairs: {use: join, from: [left, right], by: line}
+out: {use: stdout, from: pairs}";
+    home.job(job);
+    home.ardea("submit job.yaml").expect(0, &[]);
+    for (old, new, said) in [
+        ("[left, right]", "[right, left]", "`pairs` has its sides swapped"),
+        ("one.txt", "two.txt", "hasn't been read to its end"),
+    ] {
+        home.job(&job.replace(old, new));
+        home.ardea("update job --to job.yaml").expect(2, &[said, "add `--allow-loss"]);
+    }
+    home.ardea("update job --to job.yaml --allow-loss lfet").expect(2, &["did you mean `left`"]);
+}

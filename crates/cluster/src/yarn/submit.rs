@@ -153,6 +153,12 @@ impl Platform for Yarn {
             files.push((TOPOLOGY, executable(package.program.path.as_ref())?));
         }
         package.program.path = format!("./{}", files[files.len() - 1].0).into();
+        let mut others = Vec::new();
+        for (at, path) in package.program.files.iter_mut().enumerate() {
+            let name = format!("file-{at}.jar");
+            others.push((name.clone(), executable(path.as_ref())?));
+            *path = name.into();
+        }
         if let Some(keytab) = config.keytab.clone() {
             config.set(PRINCIPAL_KEY, &keytab.principal);
             package.write(KEYTAB, &fs::read(keytab.path)?)?;
@@ -162,7 +168,11 @@ impl Platform for Yarn {
         // A node uploads logs to the default file system, with the application's tokens.
         let _ = self.hadoop.hdfs.locate("hdfs:///".as_ref());
         package.shipment = super::Shipment {
-            files: files.into_iter().map(|(name, it)| (name.to_owned(), it)).collect(),
+            files: files
+                .into_iter()
+                .map(|(name, it)| (name.to_owned(), it))
+                .chain(others)
+                .collect(),
             racks: self.client.nodes()?.into_iter().map(|it| (it.host, it.rack)).collect(),
             systems: self.hadoop.hdfs.used(),
             folder: package.folder().display().to_string(),

@@ -13,7 +13,7 @@ const VERSION: &str = "3.5.0";
 pub const SHELL_JAR: &str = "hadoop-yarn-applications-distributedshell-3.4.2.jar";
 
 pub fn jars() -> Result<PathBuf> {
-    crate::maven::jars("hadoop", VERSION, include_str!("pom.xml"))
+    ardea_maven::jars("hadoop", VERSION, include_str!("pom.xml"))
 }
 
 /// The installation of the `java` on the path, which containers are told of.

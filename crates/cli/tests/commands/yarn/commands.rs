@@ -10,7 +10,8 @@ const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 #[test]
 fn commands_and_mistakes_on_yarn() {
     let site = Site::start(Options::default());
-    for part in [manage, update, docs, mistakes, arguments_and_failures, shell, preemption, waiting]
+    for part in
+        [manage, update, storm, docs, mistakes, arguments_and_failures, shell, preemption, waiting]
     {
         part(&site);
         site.configure("");
@@ -222,4 +223,15 @@ fn waiting(site @ Site { home, hadoop, .. }: &Site) {
     site.tool(Tool::RmAdmin, &format!("-replaceLabelsOnNode {}=fast", hadoop.node_host(1)));
     assert_eq!(site.settle(|_| true)["containers"][0]["host"], hadoop.node_host(1));
     home.ardea("kill count").expect(0, &[]);
+}
+
+fn storm(Site { home, .. }: &Site) {
+    let (jar, notes) = (&*crate::storm::CASES, home.path("notes"));
+    let settings = format!(
+        r#"--set worker.heap.memory.mb=128 --set topology.environment={{"NOTES":"{}"}}"#,
+        notes.display()
+    );
+    home.ardea(&format!("submit {jar} {settings} -- flood")).expect(0, &[]);
+    until(|| home.notes("ack").len() == 50_000);
+    home.ardea("kill flood").expect(0, &[]);
 }

@@ -31,3 +31,18 @@ latency:
   topology.spout.wait.strategy: org.apache.storm.policy.WaitStrategyPark
   topology.spout.wait.park.microsec: 1
   topology.bolt.wait.park.microsec: 1
+
+# For the jar that runs on both engines. It has up to two workers, and may pass lines on whole.
+jar: &jar
+  <<: *wordcount
+  topology.transfer.batch.size: 1000
+  topology.transfer.buffer.size: 8192
+  topology.worker.gc.childopts: -Xms3g -Xmx3g -Xmn2g -XX:+UseParallelGC -XX:+UseTransparentHugePages
+
+jar-acked:
+  <<: *jar
+  topology.acker.executors: null
+  topology.executor.receive.buffer.size: 32768
+  topology.producer.batch.size: 100
+  topology.transfer.batch.size: 100
+  topology.batch.flush.interval.millis: 1

@@ -64,16 +64,19 @@ public final class WordCount {
     long words = 0;
     long checksum = 0;
     for (Map<String, long[]> counter : counters) {
-      for (Map.Entry<String, long[]> entry : counter.entrySet()) {
-        distinct++;
-        words += entry.getValue()[0];
-        checksum += entry.getValue()[0] * fnv1a(entry.getKey());
-      }
+      distinct += counter.size();
+      words += counter.values().stream().mapToLong(count -> count[0]).sum();
+      checksum += checksum(counter);
     }
     counters.clear();
     String json = "{%s,\"distinct\":%d,\"words\":%d,\"checksum\":\"%s\"}";
     report.complete(
         String.format(Locale.ROOT, json, times, distinct, words, Long.toUnsignedString(checksum)));
+  }
+
+  /** A sum that changes with any word's count. */
+  public static long checksum(Map<String, long[]> counts) {
+    return counts.entrySet().stream().mapToLong(it -> it.getValue()[0] * fnv1a(it.getKey())).sum();
   }
 
   private static long fnv1a(String ascii) {

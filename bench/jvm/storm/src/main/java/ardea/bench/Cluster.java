@@ -28,8 +28,14 @@ final class Cluster {
     void main(String[] args) throws Exception;
   }
 
-  /** Runs a topology until it calls {@link #finish}, prints its report and ends this JVM. */
-  static void run(StormTopology topology, Map<String, Object> config) throws Exception {
+  interface Client {
+    void run() throws Exception;
+  }
+
+  private static volatile boolean reported;
+
+  /** Runs a client of the cluster, and ends this JVM. */
+  static void run(Client client) throws Exception {
     Path home = Files.createTempDirectory("storm-peer");
     System.setProperty("storm.home", home.toString());
     Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(home)));
@@ -40,17 +46,24 @@ final class Cluster {
       await("Nimbus", () -> supervisors() >= 0);
       start(Supervisor::main);
       await("the supervisor", () -> supervisors() == 1);
-      StormSubmitter.submitTopology("peer", config, topology);
-      await("the worker", () -> Files.exists(home.resolve("pid")));
-      long worker = Long.parseLong(Files.readString(home.resolve("pid")));
-      while (ProcessHandle.of(worker).isPresent()) {
-        Thread.sleep(200);
-      }
-      System.out.println(Files.readString(home.resolve("report")));
+      client.run();
+      reported = true;
     } catch (Exception e) {
       e.printStackTrace();
     }
     System.exit(1);
+  }
+
+  /** Runs a topology until it calls {@link #finish}, and prints its report. */
+  static void report(StormTopology topology, Map<String, Object> config) throws Exception {
+    Path home = Path.of(System.getProperty("storm.home"));
+    StormSubmitter.submitTopology("peer", config, topology);
+    await("the worker", () -> Files.exists(home.resolve("pid")));
+    long worker = Long.parseLong(Files.readString(home.resolve("pid")));
+    while (ProcessHandle.of(worker).isPresent()) {
+      Thread.sleep(200);
+    }
+    System.out.println(Files.readString(home.resolve("report")));
   }
 
   private static void install(Path home) throws Exception {
@@ -65,7 +78,7 @@ final class Cluster {
             "storm.zookeeper.servers", List.of("127.0.0.1"),
             "nimbus.seeds", List.of("127.0.0.1"),
             "storm.local.dir", home.resolve("local").toString(),
-            "supervisor.slots.ports", List.of(6700),
+            "supervisor.slots.ports", List.of(6700, 6701),
             "nimbus.monitor.freq.secs", 1,
             "supervisor.monitor.frequency.secs", 1,
             "worker.childopts", "-D" + Stopwatch.MAIN_PID + "=" + ProcessHandle.current().pid());
@@ -107,7 +120,7 @@ final class Cluster {
 
   /** Halts, because Storm's own shutdown hooks take seconds and nothing here needs keeping. */
   private static void stop(Path home) {
-    boolean reported = Files.exists(home.resolve("report"));
+    
     try {
       ProcessHandle.current().descendants().forEach(ProcessHandle::destroyForcibly);
       if (!reported) {
