@@ -6,6 +6,10 @@
 //!
 #![doc = include_str!("../../../docs/rust.md")]
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/storm.md")]
+struct StormDocs;
+
 mod config;
 mod graph;
 mod handle;

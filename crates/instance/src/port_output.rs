@@ -130,7 +130,7 @@ impl Output {
         board.received.fetch_add(tally.received, Relaxed);
         board.emitted.fetch_add(tally.emitted, Relaxed);
         board.failed.fetch_add(tally.failed, Relaxed);
-        for (name, amount) in [("errors", tally.errors), ("complete_ms", tally.complete_ms)] {
+        for (name, amount) in [("errors", tally.errors), ("complete_ms_sum", tally.complete_ms)] {
             (amount > 0).then(|| self.instance.count(name, amount)).transpose()?;
         }
         Ok(self.is_blocked() || self.acks.has_backlog())

@@ -301,7 +301,14 @@ impl Master {
     ) -> Option<Duration> {
         match retry {
             Ok((wait, next)) => {
-                self.notice(format!("{loss}\n  {next}"));
+                // Each instance of a worker of Storm's reports its end.
+                let text = format!("{loss}\n  {next}");
+                let is_known = self.record.notices.back().is_some_and(|it| it.1 == text);
+                if is_known && self.stage.plan.is_storm() {
+                    self.save()
+                } else {
+                    self.notice(text)
+                }
                 Some(wait)
             }
             Err(why) => {

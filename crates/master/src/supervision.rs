@@ -92,7 +92,11 @@ impl Master {
     }
 
     fn recover(&mut self, instance: InstanceId, crash: &Crash) {
-        let mut loss = format!("{} failed: {}", self.stage.plan.label(instance), crash.cause);
+        let loser = match self.stage.plan.is_storm() {
+            true => format!("the worker in container {}", self.stage.placement.container(instance)),
+            false => self.stage.plan.label(instance),
+        };
+        let mut loss = format!("{loser} failed: {}", crash.cause);
         loss.extend(crash.tuple.iter().map(|(_, tuple)| format!("\n  on the tuple {tuple}")));
         if self.is_trying() && !crash.output_closed {
             self.record.book.instances[instance.component][instance.index].incarnation += 1;

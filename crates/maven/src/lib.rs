@@ -15,6 +15,7 @@ pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     let folder = cache.join(name);
     if !folder.exists() {
         fs::create_dir_all(&cache).with_context(|| format!("can't make `{}`", cache.display()))?;
+        eprintln!("preparing `{}`, once", folder.display());
         let draft = TempDir::new_in(cache)?;
         make(draft.path())?;
         // The folder appears whole or not at all, and another process may have got there first.

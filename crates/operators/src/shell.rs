@@ -71,7 +71,10 @@ impl<T> ShellSpout<T> {
         // If it has ended, its last words say more.
         let _ = socket.write_all(&frame(&json!({"command": command, "id": id}))?);
         loop {
-            match listener.hear()? {
+            match listener
+                .hear()
+                .with_context(|| format!("its program didn't finish `{command}`"))?
+            {
                 Said::Sync => return Ok(()),
                 Said::Emit { tuple, id, needs_tasks, .. } => {
                     needs_tasks.then(|| socket.write_all(NO_TASKS));

@@ -163,18 +163,20 @@ impl Launcher {
         };
         let pid = process.as_ref().map_or(std::process::id(), |it| it.pid);
         thread::Builder::new().spawn(move || {
-            let last_word = attendant.serve(&socket, request, &arena);
+            let mut last_word = attendant.serve(&socket, request, &arena);
             if last_word.is_some() {
                 let _ = socket.shutdown(Shutdown::Both);
             }
             // The threads that a failed task has left behind end only with its JVM.
-            let is_fatal = is_storm && matches!(last_word, Some(Reply::Failed { .. }));
-            if let Some(it) = process.as_ref().filter(|it| is_fatal && it.death.get().is_none()) {
-                it.sentence.get_or_init(|| format!("its worker was ended, since {label} failed"));
-                process::kill_group(it.pid);
+            if let (Some(Reply::Failed { cause, .. }), Some(it), true) =
+                (&mut last_word, &process, is_storm)
+            {
+                it.sentence.get_or_init(|| format!("in {label}, {cause}"));
+                it.death.get().is_none().then(|| process::kill_group(it.pid));
+                cause.clone_from(it.death.wait());
             }
             let death = process
-                .filter(|_| !shared || last_word.is_none() || is_fatal)
+                .filter(|_| !shared || last_word.is_none())
                 .map(|it| it.death.wait().clone());
             (attendant.tell)(News::Gone(match last_word {
                 Some(Reply::Ended) => None,

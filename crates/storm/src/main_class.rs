@@ -97,6 +97,16 @@ impl Main {
             bail!("{refusal}");
         }
         let job: Job = serde_json::from_str(&line)?;
+        // Settings often name a collector that Java has since dropped. Other options may need the workers' hosts.
+        let flags = Vec::from_iter(job.options.iter().filter(|it| it.starts_with("-XX:")));
+        if !flags.is_empty() {
+            let tried = ardea_maven::run(
+                tool("java")?.args(flags).args(["-XX:-AlwaysPreTouch", "-version"]),
+            );
+            tried.context(
+                "Java doesn't take the workers' options; change `topology.worker.childopts`",
+            )?;
+        }
         (this.socket, this.is_inactive) = (Some(socket), job.inactive);
         let program = Program {
             values: Values::from([(crate::worker::JOB.to_owned(), line)]),

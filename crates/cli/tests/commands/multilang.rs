@@ -63,6 +63,17 @@ fn a_pystorm_bolt_is_exact_and_is_replaced_only_if_it_hangs() {
 }
 
 #[test]
+fn the_multilang_example_in_the_docs_runs() {
+    let (home, docs) = (home(), include_str!("../../../../docs/storm.md"));
+    home.write("job.yaml", docs.split("```yaml\n").nth(1).unwrap().split_once("```").unwrap().0);
+    home.write("sample.txt", "a b\n");
+    assert_eq!(
+        home.ardea("run job.yaml").expect(0, &[]).rows(),
+        ["a", "b"].map(|it| json!({"word": it}))
+    );
+}
+
+#[test]
 fn a_pystorm_spout_gets_its_acks_and_a_batching_bolt_its_ticks() {
     let home = home();
     home.job(

@@ -30,12 +30,12 @@ fn a_jar_sees_what_it_does_on_storm_in_namespaces() {
         vec![CASES.clone().into()],
     ]
     .concat();
-    let script = "ip link set lo up && exec java -Dstorm.local.hostname=localhost -Djava.io.tmpdir=. \
+    let script = "ip link set lo up && exec java -Dstorm.local.hostname=localhost -Djava.io.tmpdir=. -Dstorm.jar=/dev/null \
                   org.apache.storm.LocalCluster cases.Cases meaning --local-ttl 100";
     let mut real = Command::new("unshare");
     real.args(["--map-root-user", "--net", "sh", "-c", script]).env("CLASSPATH", joined(&jars));
     real.current_dir(storm.path("")).env("ARDEA_HOME", storm.path("notes").parent().unwrap());
-    let mut real = real.stdout(Stdio::null()).spawn().unwrap();
+    let mut real = real.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let expected = meaning(&storm);
     real.kill().and_then(|()| real.wait()).unwrap();
     let _run = home.case("-- meaning");
@@ -163,7 +163,12 @@ fn a_mistake_in_a_jar_gives_its_cause_on_jvm() {
             "`topology.enable.v2.metrics.tick` isn't supported",
         ),
         ("--set topology.worker.childopts=-Xnonsense -- plain", 1, "topology.worker.childopts"),
-        ("--set ardea.retries=0 -- kryo", 1, "Class is not registered: java.lang.Object"),
+        (
+            "--set topology.worker.childopts=-XX:+UseConcMarkSweepGC -- plain",
+            2,
+            "Unrecognized VM option",
+        ),
+        ("--set ardea.retries=0 -- kryo", 1, "Class is not registered: Object"),
         ("--set ardea.retries=1 -- throws", 1, "nope does not exist"),
     ] {
         home.ardea(&format!("run {} {words}", *CASES)).expect(status, &[said]);

@@ -19,7 +19,8 @@ impl Example {
     fn start(class: &str, options: &str) -> Self {
         // The newest that Maven Central has.
         let jar = &fetch("storm-starter", &["!org.apache.storm:storm-starter:1.2.2"])[0];
-        let (home, class) = (Home::new(), format!("org.apache.storm.starter.{class}"));
+        let prefix = if class.starts_with("Stateful") { "" } else { "org.apache." };
+        let (home, class) = (Home::new(), format!("{prefix}storm.starter.{class}"));
         let words = format!(
             "{} {class} --containers 2 --set topology.debug=true {options} -- job remote",
             jar.display()
@@ -95,7 +96,8 @@ fn storms_examples_give_their_results_on_jvm() {
     }
 
     for class in ["RollingTopWords", "SkewedRollingTopWords"] {
-        let example = Example::start(class, "");
+        // They were written when that was the default.
+        let example = Example::start(class, "--set topology.fall.back.on.java.serialization=true");
         let ranks = || example.emitted("finalRanker", 1).pop().unwrap().join(" ");
         until(|| names.iter().all(|it| ranks().contains(&format!("[{it}|"))));
     }

@@ -59,7 +59,7 @@ pub static CASES: LazyLock<String> = LazyLock::new(|| {
     let libraries = fetch(
         "storm-libraries",
         &[
-            "!org.apache.storm:flux-core:2.8.3",
+            "!org.apache.storm:flux-core:2.4.0",
             "org.apache.storm:storm-kafka-client:2.8.3",
             "!org.apache.kafka:kafka-clients:3.9.1",
         ],

@@ -2,6 +2,7 @@ package cases;
 
 import java.util.Arrays;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -177,7 +178,11 @@ public final class Meaning {
     builder.addWorkerHook(new Starter());
     conf.setNumWorkers(2);
     conf.registerSerialization(Point.class);
-    conf.registerMetricsConsumer(Metrics.class, "given", 1);
+    // Storm's own metrics need this between workers.
+    conf.registerSerialization(Collections.emptyMap().getClass());
+    String name = Metrics.class.getName();
+    var consumer = Map.of("class", name, "argument", "given", "parallelism.hint", 1);
+    conf.put(Config.TOPOLOGY_METRICS_CONSUMER_REGISTER, List.of(consumer));
     conf.put(Config.TOPOLOGY_AUTO_TASK_HOOKS, List.of(Hook.class.getName()));
   }
 }

@@ -190,7 +190,7 @@ final class Cluster implements InvocationHandler {
     return new TopologySummary(
         info.get_id(),
         info.get_name(),
-        submission.job.components.size() - 1,
+        submission.job.components.size(),
         info.get_executors_size(),
         (int) info.get_executors().stream().map(ExecutorSummary::get_port).distinct().count(),
         info.get_uptime_secs(),
@@ -225,7 +225,7 @@ final class Cluster implements InvocationHandler {
   private ExecutorStats stats(String id, Object counts) {
     Function<String, Long> count = it -> ObjectReader.getLong(Job.get(counts, it), 0L);
     Object metrics = Objects.requireNonNullElse(Job.get(counts, "metrics"), Map.of());
-    double took = ObjectReader.getDouble(Job.get(metrics, "complete_ms"), 0.0);
+    double took = ObjectReader.getDouble(Job.get(metrics, "complete_ms_sum"), 0.0);
     long acked = count.apply("acked");
     long failed = count.apply("failed");
     String stream = Utils.DEFAULT_STREAM_ID;

@@ -11,7 +11,6 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.stream.Stream;
 import org.apache.storm.Config;
-import org.apache.storm.Constants;
 import org.apache.storm.Thrift;
 import org.apache.storm.daemon.StormCommon;
 import org.apache.storm.generated.ComponentCommon;
@@ -58,8 +57,7 @@ final class Job {
         tasks.keySet().stream()
             .filter(id -> !id.equals("__acker") && !id.equals("__eventlogger"))
             .toList();
-    components.put((int) Constants.SYSTEM_TASK_ID, Constants.SYSTEM_COMPONENT_ID);
-    tasks.put(Constants.SYSTEM_COMPONENT_ID, List.of((int) Constants.SYSTEM_TASK_ID));
+    
   }
 
   private static Set<Object> sharedKeys() {

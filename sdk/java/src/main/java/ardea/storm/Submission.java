@@ -16,6 +16,7 @@ import org.apache.storm.daemon.StormCommon;
 import org.apache.storm.generated.ComponentCommon;
 import org.apache.storm.generated.InvalidTopologyException;
 import org.apache.storm.generated.StormTopology;
+import org.apache.storm.spout.CheckPointState;
 import org.apache.storm.tuple.Fields;
 import org.apache.storm.utils.ObjectReader;
 import org.apache.storm.utils.Utils;
@@ -47,6 +48,10 @@ final class Submission {
     settings.putAll(Map.of(Config.STORM_ID, id, Config.TOPOLOGY_NAME, name));
     settings.put(Config.STORM_CLUSTER_MODE, "distributed");
     Map<String, Object> all = Utils.readStormConfig();
+    if (!Utils.isZkAuthenticationConfiguredStormServer(all)) {
+      settings.remove(Config.STORM_ZOOKEEPER_TOPOLOGY_AUTH_SCHEME);
+      settings.remove(Config.STORM_ZOOKEEPER_TOPOLOGY_AUTH_PAYLOAD);
+    }
     all.putAll(settings);
     refuse(all);
     if (all.get(Config.TOPOLOGY_ACKER_EXECUTORS) == null) {
@@ -77,7 +82,7 @@ final class Submission {
     return id.replaceAll("[^\\p{L}\\p{N}_-]", "_");
   }
 
-  static void refuse(Map<String, Object> conf) {
+  private static void refuse(Map<String, Object> conf) {
     UNSUPPORTED.forEach(
         (key, advice) -> {
           Object value = conf.get(key);
@@ -100,6 +105,8 @@ final class Submission {
 
   private void mergeKryo(List<Map<String, Object>> confs) {
     Map<Object, Object> classes = new HashMap<>();
+    // Stateful bolts send these, and Storm leaves them to the user.
+    classes.put(CheckPointState.Action.class.getName(), null);
     Set<Object> decorators = new LinkedHashSet<>();
     for (Map<String, Object> conf : confs) {
       Object given = conf.get(Config.TOPOLOGY_KRYO_REGISTER);

@@ -11,6 +11,7 @@ import java.net.UnixDomainSocketAddress;
 import java.nio.channels.Channels;
 import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Map;
 import java.util.Objects;
@@ -34,7 +35,8 @@ public final class Submitter {
     cluster = new Cluster(call, in, new PrintWriter(Channels.newOutputStream(socket), true));
     Map<String, String> settings = Job.get(call, "settings");
     // Storm's submitter insists on something to upload. The command ships the jar.
-    System.setProperty("storm.jar", "/dev/null");
+    var small = Submitter.class.getProtectionDomain().getCodeSource().getLocation().toURI();
+    System.setProperty("storm.jar", Path.of(small).toString());
     System.setProperty(
         "storm.options",
         settings.entrySet().stream()

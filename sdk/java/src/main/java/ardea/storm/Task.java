@@ -2,6 +2,7 @@ package ardea.storm;
 
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
@@ -115,7 +116,8 @@ abstract class Task implements IErrorReporter {
     metrics.forEach(
         (name, metric) -> {
           if (metric.getValueAndReset() instanceof Object value) {
-            points.add(new IMetricsConsumer.DataPoint(name, value, metric.getDimensions()));
+            var dimensions = new HashMap<>(metric.getDimensions());
+            points.add(new IMetricsConsumer.DataPoint(name, value, dimensions));
           }
         });
     if (points.isEmpty()) {

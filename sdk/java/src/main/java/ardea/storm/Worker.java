@@ -74,7 +74,7 @@ final class Worker {
             Job.get(submitted, "conf"), Utils.thriftDeserialize(StormTopology.class, topology));
     isAcked = job.isAcked();
     neighbours = Set.copyOf(numbers(seat, "neighbours"));
-    executorOf = new int[job.components.size()];
+    executorOf = new int[job.components.size() + 1];
     int number = Job.number(seat, "number");
     Map<Integer, NodeInfo> nodes = new HashMap<>();
     List<Integer> local = new ArrayList<>();

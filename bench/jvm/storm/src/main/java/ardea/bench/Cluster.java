@@ -120,7 +120,7 @@ final class Cluster {
 
   /** Halts, because Storm's own shutdown hooks take seconds and nothing here needs keeping. */
   private static void stop(Path home) {
-    
+
     try {
       ProcessHandle.current().descendants().forEach(ProcessHandle::destroyForcibly);
       if (!reported) {
