@@ -32,7 +32,7 @@ pub fn run(
     // Beside it are Storm's own jars, which Ardea brings itself.
     let folder = target().join("storm-jar");
     fs::create_dir_all(folder.join("lib"))?;
-    for name in ["storm.jar", "lib/common-1.jar"] {
+    for name in ["storm.jar", "lib/common-1.jar", "lib/snakeyaml-2.2.jar"] {
         fs::copy(format!("bench/jvm/storm/target/{name}"), folder.join(name))?;
     }
     for (case, workload, is_acked, workers) in (0..options.runs).flat_map(|_| CASES) {

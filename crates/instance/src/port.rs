@@ -166,8 +166,10 @@ impl Port {
             input.throughput.record(1, now - since);
             input.returns.inbox.worked_at = now;
         }
+        // The host may be waiting for a block that has just ended.
+        let was_blocked = std::mem::take(&mut self.output().has_blocked) || input.is_blocked;
         input.is_blocked = self.output().is_blocked();
-        if !wait.is_zero() {
+        if !wait.is_zero() && (input.is_blocked || !was_blocked) {
             let due = input.sweep.map(|it| it.1.saturating_duration_since(now));
             let wait =
                 due.into_iter().chain(input.halt.1.map(|_| DRAIN.0 / 4)).fold(wait, Duration::min);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use ardea_plan::Lane;
-use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Writer};
+use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Reason, Writer};
 
 use crate::Instance;
 use crate::acks::{Acks, RENEW};
@@ -46,6 +46,8 @@ pub struct Output {
     outlets: Vec<Outlet>,
     /// The outlets that have a backlog.
     behind: Vec<usize>,
+    /// A parcel has had to wait.
+    pub has_blocked: bool,
     acks: Acks,
     /// A spout's trees, each with the number that its host knows it by.
     pub trees: Option<Trees<u32>>,
@@ -69,7 +71,16 @@ impl Output {
         let trees = || Trees::new(plan.ordinal(*instance), *incarnation, attempt.number);
         let (trees, (behind, settled, open)) =
             (wiring.component().kind.is_spout().then(trees), Default::default());
-        Ok(Self { instance: Instance::new(wiring)?, outlets, behind, acks, trees, settled, open })
+        Ok(Self {
+            instance: Instance::new(wiring)?,
+            outlets,
+            behind,
+            has_blocked: false,
+            acks,
+            trees,
+            settled,
+            open,
+        })
     }
 
     /// Returns the parcels that the reader allows in flight, as a negative number if this one has to wait.
@@ -93,16 +104,22 @@ impl Output {
             return Ok(window);
         }
         self.behind.extend((!was_behind).then_some(outlet));
+        self.has_blocked = true;
         Ok(-window)
     }
 
     /// Sends what the rings now take, and says whether parcels are left.
     pub fn is_blocked(&mut self) -> bool {
+        if self.behind.is_empty() {
+            return false;
+        }
         self.behind.retain(|&at| {
             let Outlet { writer, backlog } = &mut self.outlets[at];
             while backlog.pop_front_if(|(kind, body)| offer(writer, *kind, body)).is_some() {}
             !backlog.is_empty()
         });
+        // Another thread may have used the credit for which the executor's waits.
+        self.behind.is_empty().then(|| self.instance.board.doorbell.ring(Reason::CREDIT));
         !self.behind.is_empty()
     }
 

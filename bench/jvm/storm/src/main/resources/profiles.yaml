@@ -37,7 +37,8 @@ jar: &jar
   <<: *wordcount
   topology.transfer.batch.size: 1000
   topology.transfer.buffer.size: 8192
-  topology.worker.gc.childopts: -Xms3g -Xmx3g -Xmn2g -XX:+UseParallelGC -XX:+UseTransparentHugePages
+  topology.worker.gc.childopts: >-
+    -Xms2g -Xmx2g -Xmn1g -XX:+UseParallelGC -XX:+UseTransparentHugePages -XX:+AlwaysPreTouch
 
 jar-acked:
   <<: *jar
