@@ -36,7 +36,7 @@ pub struct Peers {
     pub runtime: Handle,
     pub stream_manager: mpsc::Sender<Input>,
     /// By stage and container. A link ends when it is taken out.
-    pub contacts: Arc<Mutex<BTreeMap<(u64, usize), UnboundedSender<Contact>>>>,
+    pub contacts: Arc<Mutex<Contacts>>,
     /// The board of each stage.
     pub boards: BTreeMap<u64, Arc<Shared<Board>>>,
 }
@@ -115,10 +115,14 @@ impl Network for Peers {
         for (stage, peer) in
             self.boards.keys().flat_map(|stage| peers.iter().map(move |it| (*stage, it)))
         {
-            contacts.get(&(stage, peer.identity.container)).map(|it| it.send((peer.clone(), None)));
+            contacts
+                .get(&(stage, peer.identity.container))
+                .inspect(|it| drop(it.send((peer.clone(), None))));
         }
     }
 }
+
+type Contacts = BTreeMap<(u64, usize), UnboundedSender<Contact>>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic under this lock")

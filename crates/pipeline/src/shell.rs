@@ -22,8 +22,9 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     shell.timeout = keys.get("timeout").map_or(Some(shell.timeout), Value::duration)?;
     for entry in keys.get("conf").map_or(Some(Vec::new()), Value::entries)? {
         let text = entry.text()?;
-        let is_plain =
-            |it: &serde_json::Value| it.is_boolean() || it.is_number() && it.to_string() == text;
+        let is_plain = |it: &serde_json::Value| {
+            it.is_boolean() || it.as_number().map(ToString::to_string).as_ref() == Some(&text)
+        };
         let value = serde_json::from_str(&text).ok().filter(is_plain);
         shell.conf.insert(entry.key.to_owned(), value.unwrap_or_else(|| text.into()));
     }

@@ -363,7 +363,7 @@ impl Instances {
                 member.hear(word, sequence);
             }
             News::Rewound(answer) => {
-                member.has_left(Some(answer).filter(|_| is_own));
+                member.has_left(is_own.then_some(answer));
                 self.resume(board);
             }
             News::Gone(mut crash) => {

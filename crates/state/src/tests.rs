@@ -120,7 +120,10 @@ proptest! {
             }
             prop_assert!(follower.is_saved());
             let mut found = BTreeMap::new();
-            follower.values.save(true, |hash, key, value| Ok::<_, ()>(drop(found.insert((hash, key.to_vec()), value.clone())))).unwrap();
+            follower.values.save(true, |hash, key, value| {
+                found.insert((hash, key.to_vec()), value.clone());
+                Ok::<_, ()>(())
+            }).unwrap();
             prop_assert!(found.iter().eq(tree.iter().filter(|it| hashes.iter().any(|range| (range[0]..=range[1]).contains(&it.0.0)))));
         }
     }

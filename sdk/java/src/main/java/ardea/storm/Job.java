@@ -57,7 +57,7 @@ final class Job {
         tasks.keySet().stream()
             .filter(id -> !id.equals("__acker") && !id.equals("__eventlogger"))
             .toList();
-    
+
   }
 
   private static Set<Object> sharedKeys() {
