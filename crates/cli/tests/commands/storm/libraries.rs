@@ -16,15 +16,19 @@ struct Example {
 }
 
 impl Example {
-    fn start(class: &str, options: &str) -> Self {
+    fn words(class: &str, options: &str) -> String {
         // The newest that Maven Central has.
-        let jar = &fetch("storm-starter", &["!org.apache.storm:storm-starter:1.2.2"])[0];
+        let jars = fetch("storm-starter", &["!org.apache.storm:storm-starter:1.2.2"]);
         let prefix = if class.starts_with("Stateful") { "" } else { "org.apache." };
-        let (home, class) = (Home::new(), format!("{prefix}storm.starter.{class}"));
-        let words = format!(
-            "{} {class} --containers 2 --set topology.debug=true {options} -- job remote",
-            jar.display()
-        );
+        format!(
+            "{} {prefix}storm.starter.{class} --containers 2 {options} -- job remote",
+            jars[0].display()
+        )
+    }
+
+    fn start(class: &str, options: &str) -> Self {
+        let (home, words) =
+            (Home::new(), Self::words(class, &format!("--set topology.debug=true {options}")));
         Self { _run: home.start(&words), home }
     }
 
@@ -85,12 +89,13 @@ fn storms_examples_give_their_results_on_jvm() {
         }
     }
 
+    // After its submit, the main class of each makes a call that only Storm 1 has.
     for class in ["FastWordCountTopology", "InOrderDeliveryTest"] {
-        let example = Example::start(
-            class,
-            "--set topology.debug=false --set topology.max.spout.pending=1000",
-        );
-        let count = |key: &str| example.home.status("job")["components"]["spout"][key].as_u64();
+        let (home, words) =
+            (Home::new(), Example::words(class, "--set topology.max.spout.pending=1000"));
+        home.ardea(&format!("submit {words}"))
+            .expect(1, &["NoSuchMethodError", "after its submit"]);
+        let count = |key: &str| home.status("job")["components"]["spout"][key].as_u64();
         until(|| count("acked") > Some(20_000));
         assert_eq!(count("failed"), Some(0), "{class}");
     }

@@ -234,4 +234,5 @@ fn storm(Site { home, .. }: &Site) {
     home.ardea(&format!("submit {jar} {settings} -- flood")).expect(0, &[]);
     until(|| home.notes("ack").len() == 50_000);
     home.ardea("kill flood").expect(0, &[]);
+    fs::remove_file(notes).unwrap();
 }
