@@ -12,7 +12,7 @@ use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
 use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Streams, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{bulk, clicks, containers, jar, nexmark, recovery, target, yaml, yarn};
+use crate::{bulk, clicks, containers, jar, languages, nexmark, recovery, target, yaml, yarn};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
@@ -21,6 +21,8 @@ enum Workload {
     Stream,
     Latency,
     Jar,
+    Python,
+    Cpp,
     Containers,
     Nexmark,
     Kafka,
@@ -47,7 +49,7 @@ pub struct Options {
     pub query: Option<String>,
     /// Leave out the peers
     #[arg(long)]
-    alone: bool,
+    pub alone: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -128,7 +130,7 @@ pub fn run(options: &Options) -> Result<()> {
                 ("Flink", Flink, ""),
                 ("Kafka Streams", Streams, ""),
             ][..if *workload == Workload::Kafka { 4 } else { 2 }],
-            Workload::Bulk | Workload::Containers | Workload::Footprint | Workload::Yarn => &[],
+            _ => &[],
         };
         let programs =
             Vec::from_iter(programs.iter().copied().filter(|it| it.1 == Ardea || !options.alone));
@@ -144,6 +146,8 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Kafka => clicks::on_kafka(&programs, options, &mut results)?,
             Workload::Pipeline => clicks::on_files(&programs, options, &mut results)?,
             Workload::Jar => jar::run(&programs, &corpus, options, &mut results)?,
+            Workload::Python => languages::python(&corpus, options, &mut results)?,
+            Workload::Cpp => languages::cpp(&corpus, options, &mut results)?,
             Workload::Bulk => bulk::run(options, &mut results)?,
             Workload::Yarn => yarn::run(options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,
@@ -184,16 +188,19 @@ fn wordcount(
     };
     let lengths = programs.iter().map(calibrate).collect::<Result<Vec<_>>>()?;
     for (program, lines) in (0..options.runs).flat_map(|_| programs.iter().zip(&lengths)) {
-        let (run, words) = (run(program, *lines)?, (lines * WORDS_PER_LINE) as f64);
-        let values = [
-            ("million words a second", words / run.seconds / 1e6),
-            ("CPU ns a word", run.cpu_seconds / words * 1e9),
-            ("MB", run.megabytes),
-            ("seconds", run.seconds),
-        ];
-        results.add(program.0, &values);
+        results.add(program.0, &word_rates(&run(program, *lines)?, *lines));
     }
     Ok(())
+}
+
+pub fn word_rates(run: &Run, lines: usize) -> [(&'static str, f64); 4] {
+    let words = (lines * WORDS_PER_LINE) as f64;
+    [
+        ("million words a second", words / run.seconds / 1e6),
+        ("CPU ns a word", run.cpu_seconds / words * 1e9),
+        ("MB", run.megabytes),
+        ("seconds", run.seconds),
+    ]
 }
 
 fn latency(programs: &[Program], options: &Options, results: &mut Results) -> Result<()> {

@@ -27,7 +27,7 @@ type Totals = BTreeMap<(String, String), (u64, u64)>;
 
 /// Writes events to two files by their pages, each with its key and a tab before it if `is_keyed`. It returns
 /// the totals of all windows but the last, which Kafka Streams never closes.
-fn write(folder: &Path, events: u64, is_keyed: bool) -> Result<Totals> {
+pub fn write(folder: &Path, events: u64, is_keyed: bool) -> Result<Totals> {
     fs::create_dir_all(folder)?;
     let open = |name| File::create(folder.join(name)).map(BufWriter::new);
     let (mut files, mut random, mut totals) =
@@ -72,7 +72,7 @@ fn write(folder: &Path, events: u64, is_keyed: bool) -> Result<Totals> {
         .collect())
 }
 
-fn check(rows: &[u8], expected: &Totals) -> Result<()> {
+pub fn check(rows: &[u8], expected: &Totals) -> Result<()> {
     let (last, mut found) = (expected.keys().last().context("no window")?, Vec::new());
     for row in Deserializer::from_slice(rows).into_iter::<Value>() {
         let row = row?;
@@ -101,7 +101,7 @@ fn yaml(source: &str, sink: &str) -> Result<Run> {
     ))?)
 }
 
-fn values(run: &Run, events: u64) -> [(&'static str, f64); 4] {
+pub fn values(run: &Run, events: u64) -> [(&'static str, f64); 4] {
     [
         ("million events a CPU s", events as f64 / run.cpu_seconds / 1e6),
         ("million events a second", events as f64 / run.seconds / 1e6),

@@ -7,9 +7,11 @@ mod containers;
 mod corpus;
 mod engines;
 mod jar;
+mod languages;
 mod measure;
 mod nexmark;
 mod recovery;
+mod sdk;
 mod test;
 mod with;
 mod yaml;
@@ -35,6 +37,8 @@ enum Task {
     With(with::Options),
     /// Build an `ardea` that runs wherever glibc is 2.17 or later, and print its path
     Portable,
+    /// Generate the C header from `sdk/cpp/src`
+    Header,
 }
 
 fn main() -> Result<ExitCode> {
@@ -46,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Task::Test { suite } => test::run(suite)?,
         Task::Bench(options) => bench::run(&options)?,
         Task::Portable => portable()?,
+        Task::Header => sdk::header(true)?,
         Task::With(options) => return with::run(&options, &directory),
     }
     Ok(ExitCode::SUCCESS)

@@ -1,9 +1,14 @@
 //! `cargo xtask test`.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::{command, execute, succeeds, target};
+use crate::{command, execute, sdk, succeeds, target};
+
+const CPP: &str = "examples/cpp/wordcount.cpp sdk/cpp/tests/parts.cpp";
+const HPP: &str = "sdk/cpp/include/ardea.hpp sdk/cpp/include/ardea/components.hpp sdk/cpp/include/ardea/values.hpp";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Suite {
@@ -21,13 +26,15 @@ pub enum Suite {
     Databases,
     /// Those that run jars for Storm, and the lint of their host
     Storm,
+    /// Python and C++: their linters, their own tests, and topologies that mix them with Rust
+    Languages,
     /// Those that start HDFS, YARN and Kerberos
     Yarn,
     /// Those that cut a network or fill a disk, in namespaces of their own
     Namespaces,
     /// Those that kill a process at a chosen system call
     Strace,
-    /// shellcheck and ruff
+    /// shellcheck
     Shell,
     /// Builds and lints the benchmark's peers
     Peers,
@@ -39,7 +46,11 @@ impl Suite {
         match self {
             Self::Lint | Self::Rust => None,
             Self::Strace => Some(("strace true", "strace, and allow it to trace other processes")),
-            Self::Shell => Some(("which shellcheck ruff", "shellcheck and ruff")),
+            Self::Shell => Some(("which shellcheck", "shellcheck")),
+            Self::Languages => Some((
+                "which python3 ruff cmake c++ clang-tidy-22 clang-format-22",
+                "Python 3.15, ruff, CMake 4.4, a C++ compiler, clang-tidy-22 and clang-format-22",
+            )),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
             Self::S3 => Some((
                 "weed version",
@@ -54,8 +65,8 @@ impl Suite {
                 "Debian's postgresql, mariadb-server and redis-server",
             )),
             Self::Yarn => Some((
-                "which mvn krb5kdc kadmin.local kinit",
-                "Maven, Java 25, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
+                "which mvn python3 cmake krb5kdc kadmin.local kinit",
+                "Maven, Java 25, Python 3.15, CMake 4.4, and Debian's krb5-kdc, krb5-admin-server and krb5-user",
             )),
             Self::Namespaces => Some((
                 "unshare --map-root-user --net ip link",
@@ -76,7 +87,7 @@ impl Suite {
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip on_yarn --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip on_yarn --skip under_strace --skip in_namespaces",
             ],
             Self::Zookeeper => {
                 &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
@@ -93,10 +104,15 @@ impl Suite {
             Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
             Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
             Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
-            Self::Shell => &[
-                "shellcheck .ci/run",
+            Self::Shell => &["shellcheck .ci/run"],
+            Self::Languages => &[
                 "ruff check --no-cache",
-                "ruff format --no-cache --check crates",
+                "ruff format --no-cache --check --exclude *.md",
+                "mypy --strict --cache-dir=/dev/null sdk/python/python examples/python",
+                "clang-format-22 --dry-run -Werror CPP HPP",
+                "clang-tidy-22 --quiet CPP -- -std=c++17 -Isdk/cpp/include",
+                "pytest -q -p no:cacheprovider sdk/python/tests",
+                "cargo test --locked --workspace --all-features with_sdks",
             ],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",
@@ -110,16 +126,30 @@ impl Suite {
 }
 
 pub fn run(only: Option<Suite>) -> Result<()> {
-    let mut skipped = Vec::new();
+    let (mut skipped, mut has_sdks) = (Vec::new(), false);
     for &suite in Suite::value_variants().iter().filter(|&&it| only.is_none_or(|only| only == it)) {
         if let Some((_, package)) = suite.needs().filter(|(probe, _)| !succeeds(probe)) {
             skipped.push(format!("skipped the suite {suite:?}: install {package}"));
             continue;
         }
+        let started = Instant::now();
+        if matches!(suite, Suite::Languages | Suite::Yarn)
+            && !std::mem::replace(&mut has_sdks, true)
+        {
+            sdk::header(false).and_then(|()| sdk::build(false))?;
+        }
         for words in suite.commands() {
-            let mut command = command(words);
+            let mut command = command(&words.replace("CPP", CPP).replace("HPP", HPP));
+            if suite == Suite::Languages {
+                let path = std::env::var_os("PATH").unwrap_or_default();
+                let all = [sdk::folder(false)?.join("python/bin")]
+                    .into_iter()
+                    .chain(std::env::split_paths(&path));
+                command.env("PATH", std::env::join_paths(all)?);
+            }
             execute(command.env("CARGO_TARGET_DIR", target()).env("RUSTDOCFLAGS", "-D warnings"))?;
         }
+        eprintln!("the suite {suite:?} took {} s", started.elapsed().as_secs());
     }
     skipped.iter().for_each(|line| eprintln!("{line}"));
     let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");

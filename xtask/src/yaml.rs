@@ -1,6 +1,7 @@
-//! The YAML word count, over a folder of links to the corpus.
+//! Word counts that read files, over a folder of links to the corpus.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value, json};
@@ -10,18 +11,25 @@ use crate::engines::ardea_run;
 use crate::measure::{Run, measure};
 use crate::target;
 
-/// Its report is the digest of the counts that it printed.
-pub fn wordcount(corpus: &Corpus, copies: usize) -> Result<Run> {
+pub fn links(corpus: &Corpus, copies: usize) -> Result<PathBuf> {
     let (folder, original) = (target().join("corpus-links"), corpus.path.canonicalize()?);
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder)?;
     for copy in 0..copies {
         std::os::unix::fs::symlink(&original, folder.join(format!("{copy}.txt")))?;
     }
+    Ok(folder.canonicalize()?)
+}
+
+pub fn wordcount(corpus: &Corpus, copies: usize) -> Result<Run> {
     let mut command = ardea_run("examples/wordcount.yaml".as_ref());
-    command.arg(format!("--set=INPUT={}", folder.canonicalize()?.display()));
+    command.arg(format!("--set=INPUT={}", links(corpus, copies)?.display()));
     command.args(["lines", "words", "counts"].map(|it| format!("--parallelism={it}=2")));
-    let run = measure(&mut command)?;
+    digest(measure(&mut command)?)
+}
+
+/// Gives a run the digest of the counts that it printed as its report.
+pub fn digest(run: Run) -> Result<Run> {
     let (mut distinct, mut words, mut checksum) = (0, 0, 0u64);
     for row in Deserializer::from_slice(&run.stdout).into_iter::<Value>() {
         let row = row?;

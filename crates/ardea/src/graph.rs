@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use ardea_instance::encoding::Emit;
 use ardea_instance::hosting::{self, BuildChooser, Wiring};
 use ardea_instance::{Bolt, Fatal, Sink, Source, Steps};
-use ardea_plan::{Component, DEFAULT_STREAM, Kind, LogicalPlan, Place, Problem, Stream};
-use ardea_runtime::{Host, Purge};
+use ardea_plan::{Component, DEFAULT_STREAM, Kind, LogicalPlan, Place, Problem, Site, Stream};
+use ardea_runtime::{Foreign, Host, Part, Program, Programs, Purge};
 
 use crate::handle::{Handle, Wires};
 
@@ -23,6 +23,7 @@ pub struct Parts {
     /// For each component.
     hosts: Vec<Host>,
     sources: Vec<(usize, ListPartitions)>,
+    foreign: Vec<(usize, Foreign)>,
     pub purges: Vec<Purge>,
     /// By reader and input.
     choosers: HashMap<(usize, usize), BuildChooser>,
@@ -36,8 +37,16 @@ pub struct Graph(Rc<RefCell<Parts>>);
 
 impl Graph {
     pub fn new(plan: LogicalPlan) -> Self {
-        let (hosts, sources, purges, choosers, problems) = Default::default();
-        Self(Rc::new(RefCell::new(Parts { plan, hosts, sources, purges, choosers, problems })))
+        let (hosts, sources, foreign, purges, choosers, problems) = Default::default();
+        Self(Rc::new(RefCell::new(Parts {
+            plan,
+            hosts,
+            sources,
+            foreign,
+            purges,
+            choosers,
+            problems,
+        })))
     }
 
     pub fn parts(&self) -> RefMut<'_, Parts> {
@@ -121,8 +130,16 @@ impl Graph {
         sink
     }
 
-    /// The plan with its partitions, and the mistakes that it can't show itself.
-    pub fn complete_plan(&self) -> (LogicalPlan, Vec<Problem>) {
+    #[track_caller]
+    pub fn foreign<T: Emit>(&self, name: &str, wires: Wires, class: Foreign) -> Handle<T> {
+        let handle =
+            self.add(name, Kind::Bolt, wires, |_| bail!("the package has no program for it"));
+        self.parts().foreign.push((handle.component, class));
+        handle
+    }
+
+    /// The plan with its partitions and the mistakes that it can't show itself, and its foreign programs.
+    pub fn complete_plan(&self, site: &Site) -> ((LogicalPlan, Vec<Problem>), Programs) {
         let parts = self.parts();
         let (mut plan, mut problems) = (parts.plan.clone(), parts.problems.clone());
         for (source, list) in &parts.sources {
@@ -130,7 +147,15 @@ impl Graph {
             problems
                 .extend(list(source).err().map(|error| source.place.problem(format!("{error:#}"))));
         }
-        (plan, problems)
+        let mut programs = Programs::new();
+        for (at, class) in &parts.foreign {
+            let component = &mut plan.components[*at];
+            match class.inspect(site).and_then(|it| fit(it, component)) {
+                Ok(program) => drop(programs.insert(component.name.clone(), program)),
+                Err(error) => problems.push(component.place.problem(format!("{error:#}"))),
+            }
+        }
+        ((plan, problems), programs)
     }
 
     pub fn host(&self) -> Host {
@@ -151,4 +176,30 @@ impl Graph {
             })
         })
     }
+}
+
+/// Checks that a class is what the topology takes it for, and returns its program.
+fn fit(part: Part, component: &mut Component) -> Result<Program> {
+    part.describe(component);
+    ensure!(
+        !part.kind.is_spout() || component.inputs.is_empty(),
+        "the class brings tuples in, so it takes no input"
+    );
+    match (&component.streams[..], part.fields) {
+        ([], _) => ensure!(
+            part.kind == Kind::Sink,
+            "the class emits tuples; name their type, as in `foreign::<Word>`"
+        ),
+        ([_], _) if part.kind == Kind::Sink => {
+            bail!("the class is a sink, so its tuples' type is `()`")
+        }
+        ([Stream { fields: wanted, .. }], fields) => ensure!(
+            fields.as_ref().is_none_or(|it| it == wanted),
+            "the class emits ({}), and its tuples' type has ({})",
+            fields.unwrap_or_default().join(", "),
+            wanted.join(", ")
+        ),
+        _ => bail!("the class has one stream, so its tuples' type must be a struct"),
+    }
+    Ok(part.program)
 }

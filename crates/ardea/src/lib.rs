@@ -33,6 +33,7 @@ pub use ardea_plan::{
     Autoscale, Bins, EventTime, Guarantee, InstanceId, LogicalPlan, Packer, Packing, Resources,
     Strategy, TimeSource, TimeUnit,
 };
+pub use ardea_runtime::Foreign;
 /// Text that keeps up to 24 bytes in place, so that a short key or word needs no allocation.
 pub use compact_str::CompactString as Text;
 pub use handle::{Handle, Input, Inputs};

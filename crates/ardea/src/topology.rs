@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ardea_instance::{Bolt, Sink, Source, Spout, hosting};
+use ardea_instance::encoding::Emit;
+use ardea_instance::{Bolt, Record, Sink, Source, Spout, hosting};
 use ardea_plan::{Guarantee, Kind, LogicalPlan, Overrides, Packer, Packing, Place, Problems};
-use ardea_runtime::{Description, Parent, Threads};
+use ardea_runtime::{Answer, Description, Foreign, Parent, Programs, Threads, scratch};
 use serde::de::DeserializeOwned;
 
 use crate::config::Config;
@@ -156,6 +157,23 @@ impl Topology {
         self.graph.sink(name, inputs.merge().parts, build)
     }
 
+    /// Adds a bolt or a sink in Python or C++, which emits `T`. Each instance has its own process.
+    #[track_caller]
+    pub fn foreign<T: Emit>(
+        &mut self,
+        name: &str,
+        inputs: impl Inputs<Record<'static>>,
+        class: Foreign,
+    ) -> Handle<T> {
+        self.graph.foreign(name, inputs.merge().parts, class)
+    }
+
+    /// The same for a spout or a source.
+    #[track_caller]
+    pub fn foreign_source<T: Emit>(&mut self, name: &str, class: Foreign) -> Handle<T> {
+        self.graph.foreign(name, Vec::new(), class)
+    }
+
     /// Runs the topology until its inputs end.
     ///
     /// If `ardea` started the program, this does what `ardea` asked and never returns. Otherwise
@@ -164,8 +182,9 @@ impl Topology {
         match self.parent.take() {
             Some(parent) => match parent.overrides() {
                 Some(overrides) => {
-                    let description = self.describe(overrides);
-                    parent.describe(description)
+                    let answer =
+                        self.describe(overrides).map(|it| Answer::Plan(Box::new(it.0), it.1));
+                    parent.describe(answer)
                 }
                 None => parent.serve(&self.graph.host()),
             },
@@ -175,11 +194,17 @@ impl Topology {
 
     pub(crate) fn threads(self, overrides: &Overrides) -> Result<Threads> {
         let purges = self.graph.parts().purges.clone();
-        Threads::new(self.describe(overrides)?.plan, self.graph.host(), purges)
+        let (scratch, mut overrides) = (scratch()?, overrides.clone());
+        overrides.site.scratch = scratch.path().into();
+        let (description, foreign) = self.describe(&overrides)?;
+        let mut threads = Threads::new(description.plan, (self.graph.host(), foreign), purges)?;
+        threads.scratch = Some(scratch);
+        Ok(threads)
     }
 
-    fn describe(&self, overrides: &Overrides) -> Result<Description, Problems> {
+    fn describe(&self, overrides: &Overrides) -> Result<(Description, Programs), Problems> {
         self.graph.parts().problems.extend(self.config.unused());
-        Description::new(self.graph.complete_plan(), overrides, self.packer.as_deref())
+        let (plan, foreign) = self.graph.complete_plan(&overrides.site);
+        Ok((Description::new(plan, overrides, self.packer.as_deref())?, foreign))
     }
 }

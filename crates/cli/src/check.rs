@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use crate::MISTAKE;
 use crate::report::table;
-use crate::topology::Topology;
+use crate::topology::{Purpose, Topology};
 
 pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
-    let (report, status) = match (topology.load(false), json) {
-        (Ok((plan, ..)), false) => (describe(&plan), ExitCode::SUCCESS),
-        (Ok((plan, ..)), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
+    let (report, status) = match (topology.load(Purpose::Check).map(|it| it.description), json) {
+        (Ok(plan), false) => (describe(&plan), ExitCode::SUCCESS),
+        (Ok(plan), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
         (Err(problems), false) => return Err(problems.into()),
         (Err(Problems(problems)), true) => {
             (format!("{:#}", json!({"problems": problems})), MISTAKE.into())

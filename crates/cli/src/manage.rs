@@ -10,7 +10,7 @@ use ardea_plan::{Place, Problems, suggest};
 use serde_json::json;
 
 use crate::report::{self, Notices, state, table};
-use crate::topology::Topology;
+use crate::topology::{Loaded, Purpose, Topology};
 use crate::{Named, Start, print, quietly, say};
 
 /// How long a command waits for a master that is being replaced.
@@ -38,7 +38,9 @@ pub fn submit(
     deactivated: bool,
     json: bool,
 ) -> Result<()> {
-    let ((description, program, main), mut notices) = (topology.load(!json)?, Notices::default());
+    let Loaded { description, program, main, scratch: _scratch } =
+        topology.load(Purpose::Ship(!json))?;
+    let mut notices = Notices::default();
     let deactivated = deactivated || main.as_ref().is_some_and(|it| it.is_inactive);
     let manner = if deactivated { Manner::Deactivated } else { Manner::Background };
     let mut client =
@@ -47,7 +49,8 @@ pub fn submit(
     client.on_wait = Some(say);
     let snapshot = client.watch(None, PATIENCE, |status| {
         notices.fresh(status).for_each(|it| say(&it));
-        status.state != State::Starting && status.outcome.is_none()
+        let has_begun = status.instances.iter().all(|it| it.has_begun);
+        status.state != State::Starting && has_begun && status.outcome.is_none()
     })?;
     if let Some(Outcome::Failed(cause)) = &snapshot.status.outcome {
         bail!("{cause}");

@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 
 use crate::progress::Progress;
 use crate::report::{Notices, counts};
-use crate::topology::Topology;
+use crate::topology::{Loaded, Purpose, Topology};
 use crate::{Start, say};
 
 const INTERRUPTED: u8 = 130;
@@ -33,7 +33,9 @@ pub fn run(
         let mistake = "`run` is for this machine; use `ardea submit`, and then `ardea logs -f`";
         return Err(Problems::from(Place::named(namespace.to_string()).problem(mistake)).into());
     }
-    let ((description, program, mut main), started) = (topology.load(true)?, Instant::now());
+    let Loaded { description, program, mut main, scratch: _scratch } =
+        topology.load(Purpose::Run)?;
+    let started = Instant::now();
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
     let Started { mut client, leash, .. } =

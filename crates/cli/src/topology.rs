@@ -6,13 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ardea_cluster::{Manner, Namespace, Savepoint, Started};
-use ardea_plan::{Overrides, Place, Problems};
-use ardea_runtime::{Description, Program};
+use ardea_plan::{Overrides, Place, Problems, Site};
+use ardea_runtime::{Answer, Description, Program, scratch};
 use ardea_storm::{Call, Main};
+use tempfile::TempDir;
 
 #[derive(clap::Args)]
 pub struct Topology {
-    /// A .yaml file, an executable that was built with Ardea, or a .jar for Storm
+    /// A .yaml or .py file, an executable that was built with Ardea, or a .jar for Storm
     #[arg(value_name = "TOPOLOGY")]
     pub path: PathBuf,
     /// A jar's main class, unless its manifest names one
@@ -30,7 +31,7 @@ pub struct Topology {
 // What a topology is given, at a start or an update.
 #[derive(clap::Args, Clone)]
 pub struct Options {
-    /// Fill ${NAME} in YAML, a field of an executable's configuration, or a setting of Storm's
+    /// Fill ${NAME} in YAML, or a setting of a program's or of Storm's
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
     pub set: Vec<(String, String)>,
     /// Use this many containers
@@ -39,7 +40,13 @@ pub struct Options {
     /// Give a component this many instances
     #[arg(long, value_name = "COMPONENT=N", value_parser = pair::<NonZeroUsize>)]
     parallelism: Vec<(String, NonZeroUsize)>,
-    /// Arguments for an executable or a main class
+    /// The Python that runs components there, if it isn't at the same path as here
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// A tar archive of an environment with `bin/python`, to ship and use instead
+    #[arg(long, value_name = "ARCHIVE", conflicts_with = "python")]
+    python_env: Option<PathBuf>,
+    /// Arguments for a script, an executable or a main class
     #[arg(last = true)]
     pub arguments: Vec<OsString>,
 }
@@ -62,64 +69,110 @@ impl Options {
     }
 }
 
-impl Topology {
-    /// The checked plan, the program that hosts its instances, and the main class that waits for its start.
-    /// Only with `has_stdout` may that print there.
-    pub fn load(&self, has_stdout: bool) -> Result<(Description, Program, Option<Main>), Problems> {
-        let (place, values) =
-            (Place::named(self.path.to_string_lossy()), self.options.set.iter().cloned().collect());
-        let overrides = Overrides {
-            name: self.name.clone(),
-            crash_test: self.crash_test,
-            ..self.options.overrides()
-        };
-        let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
-        if extension == "jar" {
-            let (jar, class, arguments) =
-                (&self.path, self.class.as_deref(), &self.options.arguments);
-            let call = Call {
-                jar,
-                class,
-                arguments,
-                settings: &values,
-                overrides: &overrides,
-                has_stdout,
-            };
-            return Main::start(&call)
-                .map(|(main, description, program)| (description, program, Some(main)));
-        } else if let Some(word) = &self.class {
-            return Err(place
-                .problem(format!(
-                    "only a jar has a main class; put arguments such as `{word}` after `--`"
-                ))
-                .into());
-        } else if extension == "yaml" || extension == "yml" {
-            if !self.options.arguments.is_empty() {
-                return Err(place
-                    .problem("YAML takes no arguments; use `--set NAME=VALUE`")
-                    .into());
-            }
+/// What a topology is loaded for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// It runs from its own files, and a main class may print results.
+    Run,
+    /// It runs from copies. With `true`, a main class may print results.
+    Ship(bool),
+    Check,
+}
 
-            return Ok((
-                Description::new(ardea_pipeline::load(&self.path, &values)?, &overrides, None)?,
-                Program::own("instance"),
-                None,
-            ));
-        }
-        let file =
-            self.path.metadata().map_err(|it| place.problem(format!("can't read it: {it}")))?;
-        if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
-            return Err(place
-                .problem("a topology is a .yaml file or an executable, or a .jar for Storm")
-                .into());
-        }
-        let program = Program {
-            path: Path::new(".").join(&self.path).into(),
-            arguments: self.options.arguments.clone(),
-            values,
-            ..Program::default()
+pub struct Loaded {
+    pub description: Description,
+    /// What hosts its instances.
+    pub program: Program,
+    /// The main class, which waits for its start.
+    pub main: Option<Main>,
+    /// Has files of the program's.
+    pub scratch: TempDir,
+}
+
+impl Topology {
+    pub fn load(&self, purpose: Purpose) -> Result<Loaded, Problems> {
+        let Options { set, arguments, python, python_env, .. } = self.options.clone();
+        let (place, values) =
+            (Place::named(self.path.to_string_lossy()), set.into_iter().collect());
+        let mistake = |message: &str| Problems::from(place.problem(message));
+        let scratch =
+            scratch().map_err(|it| mistake(&format!("can't make a temporary folder: {it}")))?;
+        let ships = matches!(purpose, Purpose::Ship(_)) || python.is_some() || python_env.is_some();
+        let site = Site { scratch: scratch.path().into(), ships, python, environment: python_env };
+        let (name, crash_test) = (self.name.clone(), self.crash_test);
+        let overrides = Overrides { name, crash_test, site, ..self.options.overrides() };
+        let extension = self.path.extension().unwrap_or_default().to_ascii_lowercase();
+        let outline = match (extension.to_str().unwrap_or_default(), &self.class) {
+            ("jar", class) => {
+                let has_stdout = matches!(purpose, Purpose::Run | Purpose::Ship(true));
+                let (jar, class, arguments) = (&self.path, class.as_deref(), &arguments);
+                let call = Call {
+                    jar,
+                    class,
+                    arguments,
+                    settings: &values,
+                    overrides: &overrides,
+                    has_stdout,
+                };
+                let (main, description, program) = Main::start(&call)?;
+                return Ok(Loaded { description, program, main: Some(main), scratch });
+            }
+            (_, Some(word)) => {
+                return Err(mistake(&format!(
+                    "only a jar has a main class; put arguments such as `{word}` after `--`"
+                )));
+            }
+            ("yaml" | "yml", _) if arguments.is_empty() => None,
+            ("yaml" | "yml", _) => {
+                return Err(mistake("YAML takes no arguments; use `--set NAME=VALUE`"));
+            }
+            // A Python script that was started by hand has written this, and waits.
+            ("outline", _) => {
+                ardea_linux::process::end_with_parent();
+                let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&self.path)?)?);
+                Some(read().map_err(|it| mistake(&format!("can't read it: {it}")))?)
+            }
+            (extension, _) => {
+                let mut program = self.program(extension == "py").map_err(|it| mistake(&it))?;
+                program.arguments.extend(arguments);
+                program.values.clone_from(&values);
+                let cure =
+                    "give it the arguments that it needs after `--`, and see that it calls `run`";
+                match program
+                    .ask(overrides.clone(), cure)
+                    .map_err(|it| mistake(&it.to_string()))??
+                {
+                    Answer::Outline(outline) => Some(outline),
+                    Answer::Plan(description, foreign) => {
+                        let program = Program { foreign, ..program };
+                        return Ok(Loaded {
+                            description: *description,
+                            program,
+                            main: None,
+                            scratch,
+                        });
+                    }
+                }
+            }
         };
-        Ok((program.describe(overrides)?, program, None))
+        let (plan, foreign) =
+            ardea_pipeline::load((&self.path, outline.as_ref()), &values, &overrides.site)?;
+        let (description, program) =
+            (Description::new(plan, &overrides, None)?, Program::own("instance"));
+        Ok(Loaded { description, program: Program { foreign, ..program }, main: None, scratch })
+    }
+
+    fn program(&self, is_python: bool) -> Result<Program, String> {
+        let file = self.path.metadata().map_err(|it| format!("can't read it: {it}"))?;
+        let path = Path::new(".").join(&self.path);
+        if is_python {
+            Ok(Program::python([path]))
+        } else if file.is_file() && file.permissions().mode() & 0o111 != 0 {
+            Ok(Program { path: path.into(), ..Program::default() })
+        } else {
+            Err("a topology is a .yaml or .py file or an executable, or a .jar for Storm"
+                .to_owned())
+        }
     }
 }
 

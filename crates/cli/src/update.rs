@@ -9,7 +9,7 @@ use ardea_plan::{Overrides, Place, Problems};
 use serde_json::json;
 
 use crate::report::table;
-use crate::topology::{Options, Topology};
+use crate::topology::{Options, Purpose, Topology};
 use crate::{Named, leftovers, manage, print, say};
 
 /// A wait that is shorter than this isn't mentioned.
@@ -68,10 +68,11 @@ impl Update {
         let new = to
             .map(|path| {
                 Topology { path, class, name: Some(name.clone()), crash_test: false, options }
-                    .load(false)
+                    .load(Purpose::Ship(false))
             })
             .transpose()?
-            .map(|(description, program, _)| (description, program));
+            .map(|it| ((it.description, it.program), it.scratch));
+        let (new, _scratch) = new.unzip();
         let to = new
             .as_ref()
             .map(|(it, _)| (client.name_revision(), it.plan.clone(), it.packing.clone()));

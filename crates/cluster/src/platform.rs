@@ -68,15 +68,16 @@ impl Platform for Machine {
                 .map(|_| to.into_os_string())
         };
         let ardea = copy(&package.ardea, "engine")?;
-        let files = package.program.files.iter().enumerate();
-        let files =
-            files.map(|(at, it)| copy(it, &format!("file-{at}"))).collect::<Result<_, _>>()?;
-        package.program.path = if package.program.path == package.ardea {
-            ardea.clone()
-        } else {
-            copy(&package.program.path, "topology")?
-        };
-        (package.ardea, package.program.files) = (ardea, files);
+        let (mut program, mut files) = (package.program.clone(), 0);
+        program.relocate(|path| {
+            files += 1;
+            Ok(if *path == package.ardea {
+                ardea.clone()
+            } else {
+                copy(path, &format!("file-{files}"))?
+            })
+        })?;
+        (package.ardea, package.program) = (ardea, program);
         Ok(())
     }
 

@@ -65,6 +65,11 @@ pub trait Bolt: Sized {
         Ok(())
     }
 
+    /// Called when no tuple is waiting, after some have been executed.
+    fn idle(&mut self, _context: &mut Context<Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether [`changed`](Self::changed) is to be called.
     fn wants_changes(&self) -> bool {
         false

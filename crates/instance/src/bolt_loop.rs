@@ -159,6 +159,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
                 }
             }
             if idle {
+                self.unflushed_since.map(|_| self.executor.call(B::idle)).transpose()?;
                 self.settle()?;
                 let retry = self.executor.outbox.acks.has_backlog().then_some(now + ACK_RETRY);
                 let wait =

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place};
+use ardea_plan::{Component, Guarantee, InstanceId, Kind, LogicalPlan, Place, Stream};
 use ardea_transport::{Arena, Counts, Encoder, key};
 use serde_json::Value;
 
@@ -142,9 +142,17 @@ impl<B: Bolt> BoltTest<B> {
     where
         B::In<'a>: Emit,
     {
-        let (encoded, variant) = (Encoded::new(&tuple), tuple.stream());
-        let stream = B::In::streams().swap_remove(variant);
-        let (key, values) = (stream.positions(&self.key), &encoded.values);
+        self.send_encoded(time, B::In::streams().swap_remove(tuple.stream()), &Encoded::new(&tuple))
+    }
+
+    /// The same, for a tuple whose type is known only when the test runs.
+    pub fn send_encoded(
+        &mut self,
+        time: Timestamp,
+        stream: Stream,
+        tuple: &Encoded,
+    ) -> Result<&mut Self> {
+        let (key, values, variant) = (stream.positions(&self.key), &tuple.values, tuple.stream);
         ensure!(key.len() == self.key.len(), "the key {:?} isn't in {:?}", self.key, stream.fields);
         let hash = key.iter().fold(0, |hash, &position| tuple.hash_field(position, hash));
         self.restart()?;

@@ -195,6 +195,16 @@ impl Instance {
         Ok(())
     }
 
+    /// The name of a metric in the form that [`count`](Self::count) and [`gauge`](Self::gauge) take.
+    #[doc(hidden)]
+    pub fn metric_name(&self, name: &str) -> &'static str {
+        self.metrics
+            .iter()
+            .map(|it| it.0)
+            .find(|it| *it == name)
+            .unwrap_or_else(|| name.to_owned().leak())
+    }
+
     #[inline]
     fn metric(&mut self, name: &'static str, is_gauge: bool) -> Result<&AtomicU64> {
         let known = self.metrics.iter().position(|it| (it.0, it.1) == (name, is_gauge));
@@ -214,6 +224,11 @@ impl Instance {
         })?;
         self.metrics.push((name, is_gauge, self.board.map(|board| &board.metric(slot).value)));
         Ok(self.metrics.len() - 1)
+    }
+
+    /// Says that the error which the call is about to return isn't the fault of the tuple in hand.
+    pub fn spare_tuple(&mut self) {
+        self.blameless = true;
     }
 
     /// A handle with which another thread can end a spout's or a source's wait.

@@ -14,13 +14,16 @@ use crate::tuple::{Emit, Origin};
 use crate::value::Value;
 
 /// How deep lists and maps may lie inside each other in a record that is serialized.
-const MAX_DEPTH: usize = 128;
+pub const MAX_DEPTH: usize = 128;
 /// How much of a tuple a message shows, in characters.
 const SHOWN: usize = 300;
 
 /// The name of a last field that holds a map of more fields, where a stream has no fixed schema.
 /// If it is the only field, it can hold any value.
 pub const REST: &str = "*";
+
+/// The name of a last field in which a whole item goes from Python to Python, after its key.
+pub const CARRIED: &str = "*python";
 
 /// Any tuple, with its fields found by name. It serializes as a map.
 #[derive(Clone, Copy)]
@@ -167,6 +170,10 @@ impl Serialize for Record<'_> {
         let next = NextValue { decoder: &Cell::new(Decoder::new(self.values)), depth: 0 };
         let named = match self.fields() {
             [only] if only == REST => return next.serialize(serializer),
+            [key @ .., last] if last == CARRIED => {
+                return Values(key::field(self.values, key.len()).map_err(S::Error::custom)?)
+                    .serialize(serializer);
+            }
             [named @ .., last] if last == REST => named,
             all => return serializer.collect_map(all.iter().map(|name| (name, &next))),
         };
@@ -196,6 +203,13 @@ impl Serialize for Values<'_> {
             count => serializer.collect_seq(std::iter::repeat_n(&next, count)),
         }
     }
+}
+
+/// Encodes whatever one value a deserializer has.
+pub fn transcode<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    let (value, mut bytes) = (serde::Deserialize::deserialize(deserializer)?, Vec::new());
+    rmpv::encode::write_value(&mut bytes, &value).map_err(serde::de::Error::custom)?;
+    Ok(bytes)
 }
 
 /// Words for whose state has this key.

@@ -26,6 +26,7 @@ enum Mail {
     Emit(Encoded),
     Ack(u64),
     Abort(anyhow::Error),
+    Reject(serde_json::Value, String),
     Fail,
 }
 
@@ -123,6 +124,10 @@ impl Mailbox {
             let edges = match mail {
                 Mail::Emit(tuple) => outbox.emit(&tuple, &roots.borrow())?,
                 Mail::Abort(error) => return Err(error),
+                Mail::Reject(record, reason) => {
+                    outbox.instance.add_letter(crate::letters::Why::Bad, reason, &record, None);
+                    0
+                }
                 Mail::Ack(edge) => edge,
                 Mail::Fail => outbox.fail(roots.borrow()).map(|()| 0)?,
             };
@@ -237,7 +242,14 @@ impl<B: Bolt> Emitter<B> {
         self.emit_encoded(anchors, Encoded::new(&tuple))
     }
 
-    /// The same, for a tuple whose type is known only when the topology runs.
+    /// One whose type doesn't name the bolt.
+    pub fn untyped(self) -> Emitter<()> {
+        Emitter { sender: self.sender, bolt: PhantomData }
+    }
+}
+
+impl<B> Emitter<B> {
+    /// Emits an anchored tuple whose type is known only when the topology runs.
     pub fn emit_encoded<'a>(
         &self,
         anchors: impl IntoIterator<Item = &'a Ticket>,
@@ -245,6 +257,15 @@ impl<B: Bolt> Emitter<B> {
     ) -> Result<()> {
         let (roots, time) = Ticket::anchor(anchors);
         Ok(self.sender.post(Mail::Emit(tuple), roots, time)?)
+    }
+
+    /// Makes a dead letter of a record. Its ticket is to be acked after this.
+    pub fn reject(&self, record: serde_json::Value, reason: impl ToString) {
+        let _ = self.sender.post(
+            Mail::Reject(record, reason.to_string()),
+            Roots::default(),
+            Timestamp::MIN,
+        );
     }
 
     /// Has the instance fail, as if the bolt had returned this error.

@@ -64,6 +64,8 @@ impl Wire {
 /// What an instance tells its stream manager.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Word {
+    /// Its program has started and loaded its code.
+    Begun,
     /// Without checkpoints: from where a successor would read these partitions, by their numbers.
     Positions(Vec<(usize, Position)>),
     /// Its part of a checkpoint. The files are whole, in its folder.
@@ -118,6 +120,7 @@ impl Wiring {
         let close = |kept: &mut Option<T>| board.take(Order::Close).then(|| *kept = None);
         loop {
             close(&mut kept);
+            self.link.tell(Word::Begun)?;
             match run(&self, &mut kept) {
                 Err(error) if error.is::<Stopped>() => {
                     close(&mut kept);

@@ -46,6 +46,11 @@ pub fn spawn(mut command: Command) -> io::Result<(Child, UnixStream)> {
     Ok((command.spawn()?, ours))
 }
 
+/// Has this process asked to end when the thread that started it does.
+pub fn end_with_parent() {
+    let _ = process::set_parent_process_death_signal(Some(Signal::TERM));
+}
+
 /// The socket that [`spawn`] gave this process. Only the first call gets it.
 pub fn parent_socket() -> Option<UnixStream> {
     static TAKEN: AtomicBool = AtomicBool::new(false);

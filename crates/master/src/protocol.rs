@@ -64,6 +64,8 @@ pub struct InstanceReport {
     pub life: Life,
     /// The last attempt that it was told to begin.
     pub attempt: u64,
+    /// It has.
+    pub has_begun: bool,
     /// Without checkpoints: the component's code has run to its end.
     pub finished: bool,
     /// With them: it has sent its last tuple in that attempt.

@@ -82,6 +82,9 @@ pub struct InstanceStatus {
     pub pid: Option<u32>,
     /// How often it has been restarted.
     pub restarts: u32,
+    /// Its program has started and loaded its code.
+    #[serde(default)]
+    pub has_begun: bool,
     /// How hard it has lately worked.
     pub load: Option<Load>,
 }
@@ -169,6 +172,7 @@ impl Master {
                     component: component.clone(),
                     index: instance.index,
                     container: id,
+                    has_begun: report.is_some_and(|it| it.has_begun),
                     load: current.and_then(|it| it.load),
                     pid: report.and_then(|it| {
                         if let Life::Running(pid) = it.life { Some(pid) } else { None }

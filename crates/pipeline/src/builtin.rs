@@ -24,6 +24,8 @@ pub enum Builtin {
     Aggregate(Vec<(Function, Option<String>)>, Option<Window>),
     Join(Merge, Rule),
     Shell(Shell),
+    /// Another program runs it, and reads this.
+    Foreign(Option<Window>),
     Stdout(Layout),
     Parts(Parts),
     #[cfg(feature = "kafka")]
@@ -67,6 +69,7 @@ pub fn run(wiring: Wiring) -> Result<()> {
             run_spout(|| shell.spout::<()>(), wiring)
         }
         Builtin::Shell(shell) => run_bolt(|| shell.bolt::<()>(), wiring),
+        Builtin::Foreign(_) => anyhow::bail!("the package has no program for it"),
         Builtin::Stdout(layout) => run_sink(|| Stdout::new(layout.clone()), wiring),
         Builtin::Parts(parts) => run_sink(|| parts.clone(), wiring),
         #[cfg(feature = "kafka")]

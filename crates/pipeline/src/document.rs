@@ -1,50 +1,57 @@
 //! Reads values out of the tree. A mistake is noted and reading goes on.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ardea_plan::{Place, Problem, suggest};
-use serde_saphyr::{Location, Spanned};
+use ardea_plan::{Place, Problem, Site, suggest};
+use ardea_runtime::{Outline, Part};
 
-use crate::node::{Entry, Node, Shape};
+use crate::node::{Entry, Node, Shape, Spot};
 use crate::variables::{Filled, Variables};
 
 pub struct Document<'a> {
     pub file: String,
     pub variables: Variables<'a>,
     pub problems: RefCell<Vec<Problem>>,
+    /// What it was made from, unless from YAML.
+    pub outline: Option<&'a Outline>,
+    pub site: &'a Site,
+    /// What the code of each foreign component has said of itself.
+    pub parts: RefCell<BTreeMap<String, Result<Part, String>>>,
 }
 
 /// A key's value.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
-    document: &'a Document<'a>,
+    pub document: &'a Document<'a>,
     pub key: &'a str,
     /// Where the key is.
-    pub key_at: Location,
+    pub key_at: Spot,
     node: &'a Node,
 }
 
 /// A map whose keys have been checked.
 pub struct Keys<'a> {
-    owner: Value<'a>,
+    pub owner: Value<'a>,
     entries: Vec<Value<'a>>,
 }
 
 impl Document<'_> {
-    pub fn place(&self, at: Location) -> Place {
-        Place { file: self.file.clone(), line: at.line(), column: at.column() }
+    pub fn place(&self, (line, column): Spot) -> Place {
+        let given = self.outline.and_then(|it| it.values.get(line as usize));
+        given.map_or_else(|| Place { file: self.file.clone(), line, column }, |it| it.2.clone())
     }
 
     pub fn root<'a>(&'a self, node: &'a Node) -> Value<'a> {
-        Value { document: self, key: &self.file, key_at: node.referenced, node }
+        Value { document: self, key: &self.file, key_at: node.at, node }
     }
 }
 
 impl<'a> Value<'a> {
     pub fn place(self) -> Place {
-        self.document.place(self.node.referenced)
+        self.document.place(self.node.at)
     }
 
     pub fn key_place(self) -> Place {
@@ -70,6 +77,9 @@ impl<'a> Value<'a> {
 
     pub fn filled(self) -> Option<Filled> {
         match &self.node.value {
+            Shape::Text(text) if self.document.outline.is_some() => {
+                Some(Filled { text: text.clone(), from_outside: true })
+            }
             Shape::Text(text) => {
                 self.document.variables.fill(text).map_or_else(|it| self.refuse(it), Some)
             }
@@ -152,12 +162,8 @@ impl<'a> Value<'a> {
 
     /// The entries of a map with any keys.
     pub fn entries(self) -> Option<Vec<Self>> {
-        let value = |(Spanned { value: key, referenced, .. }, node): &'a Entry| Self {
-            key,
-            key_at: *referenced,
-            node,
-            ..self
-        };
+        let value =
+            |(Node { value: key, at }, node): &'a Entry| Self { key, key_at: *at, node, ..self };
         match &self.node.value {
             Shape::Map(entries) => Some(entries.iter().map(value).collect()),
             Shape::Empty => Some(Vec::new()),

@@ -8,6 +8,7 @@ mod document;
 mod draft;
 mod expression;
 mod files;
+mod foreign;
 mod generate;
 mod join;
 #[cfg(feature = "kafka")]

@@ -5,10 +5,50 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-pub type Node = Spanned<Shape>;
-pub type Entry = (Spanned<String>, Node);
+/// A line and a column, or the number of one of an outline's places.
+pub type Spot = (u64, u64);
+pub type Entry = (Node<String>, Node);
 
+#[derive(Default)]
+pub struct Node<T = Shape> {
+    pub value: T,
+    pub at: Spot,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Node<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value, referenced, .. } = Spanned::deserialize(deserializer)?;
+        Ok(Self { value, at: (referenced.line(), referenced.column()) })
+    }
+}
+
+impl Node {
+    /// Puts text under these keys, beside any that is there.
+    pub fn insert(&mut self, keys: &[String], text: &str, at: Spot) {
+        let leaf = || Self { value: Shape::Text(text.to_owned()), at };
+        match (keys, &mut self.value) {
+            ([], Shape::Empty) => *self = leaf(),
+            ([], Shape::List(nodes)) => nodes.push(leaf()),
+            ([], _) => *self = Self { value: Shape::List(vec![std::mem::take(self), leaf()]), at },
+            ([key, rest @ ..], Shape::Map(entries)) => {
+                let known =
+                    entries.iter().rposition(|it| it.0.value == *key).unwrap_or_else(|| {
+                        entries.push((Node { value: key.clone(), at }, Self::default()));
+                        entries.len() - 1
+                    });
+                entries[known].1.insert(rest, text, at);
+            }
+            _ => {
+                *self = Self { value: Shape::Map(Vec::new()), at };
+                self.insert(keys, text, at);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
 pub enum Shape {
+    #[default]
     Empty,
     /// Numbers and flags too: each key knows how to read its own.
     Text(String),

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use ardea_plan::{
     Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, MAX_COMPONENTS,
-    Place, Problem, Problems, Stream, suggest,
+    Place, Problem, Problems, Site, Stream, suggest,
 };
+use ardea_runtime::{Outline, Programs};
 
 use crate::document::{Document, Keys, Value};
 use crate::draft::{Draft, Feed, Needs, Route, Schema};
@@ -19,16 +20,28 @@ use crate::variables::{self, Variables};
 /// The most bytes that a topology's file may have.
 const MAX_FILE: u64 = 4 << 20;
 
-/// Reads a topology. The plan comes with the mistakes which it can't show itself, unless they are
-/// too bad for there to be one.
+/// A plan with the mistakes which it can't show itself, and the programs of its foreign components.
+type Loaded = ((LogicalPlan, Vec<Problem>), Programs);
+
+/// Reads a topology from a YAML file, or from the outline that the program in that file has given.
+/// It fails only for mistakes that leave no plan.
 pub fn load(
-    path: &Path,
+    (path, outline): (&Path, Option<&Outline>),
     given: &BTreeMap<String, String>,
-) -> Result<(LogicalPlan, Vec<Problem>), Problems> {
-    let variables = Variables { given, folder: path.parent().unwrap_or(path) };
-    let document =
-        Document { file: path.display().to_string(), variables, problems: Default::default() };
-    let (yaml, root) = parse(path, &document)?;
+    site: &Site,
+) -> Result<Loaded, Problems> {
+    let variables = Variables {
+        given,
+        folder: path.parent().filter(|_| outline.is_none()).unwrap_or("".as_ref()),
+    };
+    let (file, problems, parts) =
+        (path.display().to_string(), Default::default(), Default::default());
+    let document = Document { file, variables, problems, outline, site, parts };
+    let (yaml, mut root) =
+        if outline.is_none() { parse(path, &document)? } else { Default::default() };
+    for (at, (keys, text, _)) in (0..).zip(outline.iter().flat_map(|it| &it.values)) {
+        root.insert(keys, text, (at, 0));
+    }
     // Components learn from each reading what their readers need, until that stays the same.
     let (mut needs, mut before) = (BTreeMap::new(), None);
     while before.replace(needs.clone()).is_none_or(|it| it != needs) {
@@ -36,12 +49,15 @@ pub fn load(
     }
     document.problems.take();
     let plan = read(path, &document, &root, &mut needs, true);
-    let (mut problems, names) = (document.problems.take(), variables::names(&yaml));
+    let (mut problems, mut names) = (document.problems.take(), variables::names(&yaml));
+    names.extend(outline.iter().flat_map(|it| &it.variables).map(String::as_str));
     problems.extend(given.keys().filter(|name| !names.contains(name.as_str())).map(|name| {
         let hint = suggest(name, &names);
         Place::named("--set").problem(format!("the topology has no variable `{name}`; {hint}"))
     }));
-    plan.map(|plan| (plan, problems.clone())).ok_or(Problems(problems))
+    let programs =
+        document.parts.take().into_iter().filter_map(|(name, it)| Some((name, it.ok()?.program)));
+    plan.map(|plan| ((plan, problems.clone()), programs.collect())).ok_or(Problems(problems))
 }
 
 fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem> {
@@ -54,7 +70,7 @@ fn parse(path: &Path, document: &Document<'_>) -> Result<(String, Node), Problem
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let root = serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let place = error.location().map_or(whole, |at| document.place(at));
+        let place = error.location().map_or(whole, |at| document.place((at.line(), at.column())));
         let line = yaml.lines().nth(place.line.saturating_sub(1) as usize).unwrap_or_default();
         let hint = if line.contains("${") {
             "; inside `{…}` or `[…]`, put quotes around a variable"
@@ -195,6 +211,7 @@ fn keep_order(
             "redis.write" => Route::Mirrored,
             "postgres.write" if keys.get("key").is_some() => Route::Mirrored,
             "aggregate" | "join" => Route::Any,
+            _ if plan.components[at].stateful => Route::Any,
             _ => routes[at],
         };
         for input in (0..plan.components[at].inputs.len()).filter(|_| route > Route::Any) {
@@ -216,12 +233,15 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
     let kind = kind.map(|position| &USES[position]);
     let mut component =
         Component::new(entry.key, kind.map_or(Kind::Source, |it| it.kind), entry.key_place());
+    let is_foreign = kind.is_some_and(Use::is_foreign);
+    let part = keys.as_ref().filter(|_| is_foreign).and_then(crate::foreign::part);
+    part.iter().for_each(|it| it.describe(&mut component));
     if component.kind != Kind::Sink {
         component.streams.push(Stream { name: DEFAULT_STREAM.to_owned(), fields: Vec::new() });
     }
     let reads = kind.is_none_or(|kind| kind.kind != Kind::Source);
     let from = keys.as_ref().and_then(|keys| keys.get("from")).filter(|_| reads);
-    if component.kind == Kind::Spout && from.is_some() {
+    if component.kind == Kind::Spout && from.is_some() && part.is_none() {
         component.kind = Kind::Bolt;
     }
     for value in from.map(Value::each).unwrap_or_default() {
@@ -233,8 +253,12 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
         component.inputs.push(Input { from, stream, grouping, variant: 0, place: value.place() });
     }
     plan.components.push(component);
+    // Only a fold of the Stream API has one.
+    let window = entry.document.outline.filter(|_| is_foreign).map(|_| "window");
     let names = |kind: &Use| {
-        Vec::from_iter(kind.all_keys().map(|it| it[0].trim_start_matches('!')).chain(["use"]))
+        Vec::from_iter(
+            kind.all_keys().map(|it| it[0].trim_start_matches('!')).chain(["use"]).chain(window),
+        )
     };
     keys.zip(kind).inspect(|(keys, kind)| keys.allow(&names(kind)))
 }

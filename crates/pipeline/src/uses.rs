@@ -4,7 +4,7 @@ use ardea_plan::Kind;
 
 use crate::builtin::Builtin;
 use crate::draft::Draft;
-use crate::{aggregate, files, generate, join, shell, transform};
+use crate::{aggregate, files, foreign, generate, join, shell, transform};
 
 /// A key's name with `!` if it is required, what it takes, and what it means. It takes `text`, a
 /// `list` or one text, a `map`, a choice among words, or what the JSON Schema defines under that name.
@@ -45,6 +45,17 @@ const SOURCE: [Key; 3] = [
     ON_ERROR,
 ];
 const READER: [Key; 2] = [["!from", "list", "The components that it reads"], ON_ERROR];
+const FOREIGN: [Key; 9] = [
+    ["arguments", "map", "What the class is given"],
+    ["from", "list", "For a bolt or a sink, the components that it reads"],
+    ["by", "list", "Records that are equal in these fields go to one instance, and share a state"],
+    ["grouping", foreign::GROUPINGS, "How else records are spread over its instances"],
+    ["tick", "text", "The time between its ticks"],
+    ["expire_after", "text", "How long a state is kept without a record"],
+    SOURCE[0],
+    SOURCE[1],
+    ON_ERROR,
+];
 
 const BROKERS: Key = ["!brokers", "list", "HOST:PORT of one or more brokers"];
 const MESSAGES: Key = ["format", "json|jsonl|text", "What a message's value is"];
@@ -57,7 +68,7 @@ const FORMAT: Key = ["format", "jsonl|json|csv|text", "How records are written"]
 const COLUMNS: Key = ["columns", "list", "For CSV, the fields to write"];
 const WINDOW: Key = ["window", "window", "Which records belong together"];
 
-pub static USES: [Use; 16] = [
+pub static USES: [Use; 18] = [
     Use {
         name: "file.read",
         kind: Kind::Source,
@@ -176,6 +187,21 @@ pub static USES: [Use; 16] = [
         ],
         read: shell::read,
     },
+    Use {
+        name: "python",
+        kind: Kind::Spout,
+        keys: &[["!class", "text", "A class of the Python API, as MODULE:CLASS"]],
+        read: foreign::read,
+    },
+    Use {
+        name: "cpp",
+        kind: Kind::Spout,
+        keys: &[
+            ["!program", "text", "An executable that was built with the C++ API"],
+            ["!class", "text", "A class that it offers"],
+        ],
+        read: foreign::read,
+    },
     Use { name: "stdout", kind: Kind::Sink, keys: &[FORMAT, COLUMNS], read: files::stdout },
     Use {
         name: "file.write",
@@ -230,10 +256,15 @@ pub static USES: [Use; 16] = [
 ];
 
 impl Use {
+    pub fn is_foreign(&self) -> bool {
+        ["python", "cpp"].contains(&self.name)
+    }
+
     /// All of its keys but `use`.
     pub fn all_keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
         let own: &[Key] = match self.kind {
             Kind::Source => &SOURCE,
+            Kind::Spout if self.is_foreign() => &FOREIGN,
             Kind::Spout => &[],
             _ => &READER,
         };

@@ -18,7 +18,7 @@ pub use logical::{
     Autoscale, Component, DEFAULT_STREAM, Grouping, Guarantee, Input, Kind, LogicalPlan, Partition,
     Position, Seat, Settings, Share, Stream,
 };
-pub use overrides::Overrides;
+pub use overrides::{Overrides, Site};
 pub use owners::{ALL_HASHES, Hashes, Owners, key_owner, key_range, overlap};
 pub use packers::Strategy;
 pub use packing::{Bins, Container, Packer, Packing, PackingPlan};

@@ -1,5 +1,7 @@
 //! What the command line changes in a topology.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{LogicalPlan, Place, Problem, suggest};
@@ -15,6 +17,21 @@ pub struct Overrides {
     pub parallelism: Vec<(String, usize)>,
     /// Turns on [`Settings::crash_test`](crate::Settings::crash_test).
     pub crash_test: bool,
+    /// What holds for code in Python.
+    pub site: Site,
+}
+
+/// Where code in Python is packed, and where it is to run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Site {
+    /// A folder that lasts until the package has been shipped, or a run in the foreground has ended.
+    pub scratch: PathBuf,
+    /// The job will run from copies, and perhaps on other hosts.
+    pub ships: bool,
+    /// The interpreter there.
+    pub python: Option<PathBuf>,
+    /// An archive that has one.
+    pub environment: Option<PathBuf>,
 }
 
 impl Overrides {

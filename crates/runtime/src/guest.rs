@@ -16,7 +16,7 @@ use ardea_state::Preload;
 use ardea_transport::Arena;
 use serde::{Deserialize, Serialize};
 
-use crate::{Description, Log, link};
+use crate::{Answer, Log, link};
 
 /// As much as a main thread usually has, so that code behaves alike in both kinds of instance.
 const STACK: usize = 8 << 20;
@@ -55,7 +55,7 @@ impl Request {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Plan(Box<Result<Description, Problems>>),
+    Answer(Result<Answer, Problems>),
     Sharing,
     Word(Word),
     /// The attempt is over. The answer is the next, or none.
@@ -113,8 +113,8 @@ impl Parent {
     }
 
     /// Answers with the plan or its mistakes, and ends the process.
-    pub fn describe(self, description: Result<Description, Problems>) -> ! {
-        let sent = link::send(&self.socket, &Reply::Plan(Box::new(description)));
+    pub fn describe(self, answer: Result<Answer, Problems>) -> ! {
+        let sent = link::send(&self.socket, &Reply::Answer(answer));
         std::process::exit(sent.is_err().into())
     }
 

@@ -5,6 +5,7 @@
 
 mod attendant;
 mod driver;
+mod foreign;
 mod guest;
 mod instances;
 pub mod link;
@@ -18,9 +19,10 @@ mod supervisor;
 mod threads;
 
 pub use driver::{Input, Scheduler, Watcher, clock, drive};
+pub use foreign::{Foreign, Outline, Part, scratch};
 pub use guest::{Host, Parent, Values};
 pub use log::Log;
-pub use program::{Description, Program};
+pub use program::{Answer, Description, Program, Programs};
 pub use store::Store;
 pub use supervisor::{Launcher, explain};
 pub use threads::{Purge, Stopper, Summary, Threads};

@@ -7,10 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Covers all messages, and the layout of shared memory.
-pub const VERSION: &str = concat!("ardea ", env!("CARGO_PKG_VERSION"), " protocol 2");
+pub const VERSION: &str = concat!("ardea ", env!("CARGO_PKG_VERSION"), " protocol 3");
 
-/// Checks the version that the other end says it speaks.
+/// Checks the version that the other end says it speaks. One that can't start says `!` and why.
 pub fn check(theirs: &str) -> io::Result<()> {
+    if let Some(why) = theirs.strip_prefix('!') {
+        return Err(io::Error::other(why));
+    }
     let advice =
         "build the topology with the version of the `ardea` command that runs and manages it";
     match theirs == VERSION {

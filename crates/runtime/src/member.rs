@@ -193,6 +193,7 @@ impl Member {
                 self.positions = sequence;
             }
             Word::Snapshot(checkpoint, snapshot) => report.snapshot = Some((checkpoint, snapshot)),
+            Word::Begun => report.has_begun = true,
             Word::Drained => report.drained = true,
             Word::Blocked(cause) => (report.blocked, report.is_down) = (cause, false),
             Word::Down(cause) => (report.blocked, report.is_down) = (Some(cause), true),

@@ -1,5 +1,6 @@
 //! An executable that hosts instances.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
@@ -7,12 +8,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use ardea_linux::process;
-use ardea_plan::{LogicalPlan, Overrides, Packer, PackingPlan, Place, Problem, Problems};
+use ardea_plan::{LogicalPlan, Overrides, Packer, PackingPlan, Problem, Problems};
 use serde::{Deserialize, Serialize};
 
 use crate::guest::{Reply, Request, Task};
 use crate::supervisor::Process;
-use crate::{Log, Values, link};
+use crate::{Log, Outline, Values, link};
 
 /// How to start a program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +28,24 @@ pub struct Program {
     pub files: Vec<OsString>,
     /// What is added to its environment.
     pub environment: Values,
+    /// The executable is on every host already, so it isn't shipped.
+    #[serde(default)]
+    pub is_installed: bool,
+    /// The components that other programs run.
+    #[serde(default)]
+    pub foreign: Programs,
+}
+
+/// By the name of the component that each runs.
+pub type Programs = BTreeMap<String, Program>;
+
+/// What a program says that its topology is.
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    /// From Rust: the plan, and the programs of its foreign components.
+    Plan(Box<Description>, Programs),
+    /// From another language.
+    Outline(Outline),
 }
 
 /// A valid topology, ready to run.
@@ -57,6 +76,34 @@ impl Program {
         let path = std::env::current_exe().unwrap_or_else(|_| "ardea".into()).into();
         Self { path, arguments: vec![role.into()], ..Self::default() }
     }
+
+    /// The Python that `ARDEA_PYTHON` names, or else the one beside this executable, or else the usual one.
+    pub fn python(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let beside = std::env::current_exe().ok().map(|it| it.with_file_name("python3"));
+        let path =
+            std::env::var_os("ARDEA_PYTHON").or(beside.filter(|it| it.exists()).map(Into::into));
+        let arguments = arguments.into_iter().map(Into::into).collect();
+        Self { path: path.unwrap_or("python3".into()), arguments, ..Self::default() }
+    }
+
+    /// Has `ship` copy each file that it and its foreign programs need, once, and takes the paths that it returns.
+    pub fn relocate(
+        &mut self,
+        mut ship: impl FnMut(&OsString) -> anyhow::Result<OsString>,
+    ) -> anyhow::Result<()> {
+        let (mut shipped, mut left) = (BTreeMap::new(), vec![self]);
+        while let Some(Self { path, files, is_installed, foreign, .. }) = left.pop() {
+            for path in (!*is_installed).then_some(path).into_iter().chain(files) {
+                if !shipped.contains_key(path) {
+                    shipped.insert(path.clone(), ship(path)?);
+                }
+                *path = shipped[path].clone();
+            }
+            left.extend(foreign.values_mut());
+        }
+        Ok(())
+    }
+
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command
@@ -67,19 +114,23 @@ impl Program {
         command
     }
 
-    pub(crate) fn spawn(&self, log: &Log, patience: Duration) -> io::Result<Process> {
+    /// Without a log, it writes where this process does.
+    pub(crate) fn spawn(&self, log: Option<&Log>, patience: Duration) -> io::Result<Process> {
         let mut command = self.command();
-        command.stderr(log.open()?).stdout(if log.stdout {
-            log.open()?.into()
-        } else {
-            Stdio::inherit()
-        });
-        Process::watch(process::spawn(command)?, patience)
+        if let Some(log) = log {
+            command.stderr(log.open()?).stdout(if log.stdout {
+                log.open()?.into()
+            } else {
+                Stdio::inherit()
+            });
+        }
+        let explain = |it| io::Error::other(format!("`{}`: {it}", self.path.display()));
+        Process::watch(process::spawn(command).map_err(explain)?, patience)
     }
 
     /// Starts it as a process that runs an instance for each socket that it is sent.
     pub(crate) fn share(&self, log: Log, patience: Duration) -> io::Result<Process> {
-        let process = self.spawn(&log, patience)?;
+        let process = self.spawn(Some(&log), patience)?;
         Request { values: self.values.clone(), log: Some(log), task: Task::Share }
             .send(&process.socket, process.socket.as_fd())?;
         // It must have read all of that before a socket follows.
@@ -89,13 +140,8 @@ impl Program {
         Ok(process)
     }
 
-    /// Runs a topology's executable as far as its plan.
-    pub fn describe(&self, overrides: Overrides) -> Result<Description, Problems> {
-        let place = Place::named(self.path.to_string_lossy());
-        self.ask(overrides).map_err(|error| place.problem(error.to_string()))?
-    }
-
-    fn ask(&self, overrides: Overrides) -> io::Result<Result<Description, Problems>> {
+    /// Runs a topology's program as far as its plan. `cure` says what to do if it ends before that.
+    pub fn ask(&self, overrides: Overrides, cure: &str) -> io::Result<Result<Answer, Problems>> {
         let mut command = self.command();
         // Nothing that it prints on the way is a result.
         command.stdout(io::stderr());
@@ -105,10 +151,9 @@ impl Program {
         let _ = Request { values: self.values.clone(), log: None, task: Task::Describe(overrides) }
             .send(&socket, socket.as_fd());
         match link::receive(&socket).next().transpose()? {
-            Some(Reply::Plan(description)) => Ok(*description),
+            Some(Reply::Answer(answer)) => Ok(answer),
             _ => Err(io::Error::other(format!(
-                "{} without calling `Topology::run`; give it the arguments that it needs after \
-                 `--`, or name a .yaml file or an executable built with Ardea",
+                "{} without running a topology; {cure}",
                 death.wait()
             ))),
         }

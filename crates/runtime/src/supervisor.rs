@@ -20,7 +20,7 @@ use ardea_transport::Arena;
 use crate::attendant::Attendant;
 use crate::guest::{Reply, Request, Task, spawn_instance};
 use crate::member::Wanted;
-use crate::{Host, Log, Program, Store, Values};
+use crate::{Host, Log, Program, Programs, Store, Values};
 
 /// What starts a container's instances.
 pub struct Launcher {
@@ -31,7 +31,8 @@ pub struct Launcher {
 }
 
 enum Kind {
-    Threads(Host),
+    /// But for the components that other programs run.
+    Threads(Host, Programs),
     /// With the folder of their logs, the container's id, and the process that they share, if they do.
     Processes(Program, Log, usize, Option<Process>),
 }
@@ -79,8 +80,8 @@ impl Process {
 }
 
 impl Launcher {
-    pub(crate) fn threads(host: Host, store: Arc<dyn Store>) -> Self {
-        Self { kind: Kind::Threads(host), store, is_confined: false }
+    pub(crate) fn threads(host: Host, foreign: Programs, store: Arc<dyn Store>) -> Self {
+        Self { kind: Kind::Threads(host, foreign), store, is_confined: false }
     }
 
     /// Runs a container's instances in this program, with their logs in this folder.
@@ -122,8 +123,11 @@ impl Launcher {
         (arena, wanted): (Arc<Arena>, Wanted),
         tell: Box<dyn Fn(News) + Send>,
     ) -> io::Result<u32> {
-        let (label, shared) =
-            (assignment.plan.label(assignment.instance), assignment.plan.packing.shared_process);
+        let (Kind::Threads(_, foreign) | Kind::Processes(Program { foreign, .. }, ..)) = &self.kind;
+        let foreign =
+            foreign.get(&assignment.plan.components[assignment.instance.component].name).cloned();
+        let label = assignment.plan.label(assignment.instance);
+        let shared = assignment.plan.packing.shared_process && foreign.is_none();
         let mut attendant = Attendant::new(
             &assignment,
             self.store.clone(),
@@ -137,8 +141,14 @@ impl Launcher {
             log: None,
             task: Task::Work(Box::new(assignment), arena.boards().len()),
         };
+        let mut alone = |program: &Program, logs: Option<&Log>| {
+            (request.log, request.values) =
+                (logs.map(|it| it.named(&label)), program.values.clone());
+            program.spawn(request.log.as_ref(), patience).map(|it| (it.socket.clone(), Some(it)))
+        };
         let (socket, process) = match &mut self.kind {
-            Kind::Threads(host) => {
+            Kind::Threads(..) if let Some(program) = &foreign => alone(program, None)?,
+            Kind::Threads(host, _) => {
                 let (ours, theirs) = UnixStream::pair()?;
                 spawn_instance(theirs, host.clone(), &label)?;
                 (Arc::new(ours), None)
@@ -155,11 +165,7 @@ impl Launcher {
                 process::send_file(&process.socket, theirs.as_fd())?;
                 (Arc::new(ours), Some(process.clone()))
             }
-            Kind::Processes(program, logs, ..) => {
-                let process = program.spawn(request.log.insert(logs.named(&label)), patience)?;
-                request.values = program.values.clone();
-                (process.socket.clone(), Some(process))
-            }
+            Kind::Processes(own, logs, ..) => alone(foreign.as_ref().unwrap_or(own), Some(logs))?,
         };
         let pid = process.as_ref().map_or(std::process::id(), |it| it.pid);
         thread::Builder::new().spawn(move || {

@@ -11,6 +11,7 @@ use ardea_master::{
 use ardea_plan::{LogicalPlan, Packing, Problems, Strategy};
 use ardea_transport::Counts;
 
+use crate::Programs;
 use crate::store::Scratch;
 use crate::stream_manager::{self, Input as Order};
 use crate::{Host, Input, Launcher, Scheduler, clock, drive};
@@ -60,6 +61,8 @@ pub struct Threads {
     inputs: Receiver<Input>,
     job: String,
     purges: Vec<Purge>,
+    /// Has the code of the foreign components.
+    pub scratch: Option<tempfile::TempDir>,
 }
 
 /// Removes what a source keeps outside for the job of this name.
@@ -67,7 +70,11 @@ pub type Purge = Arc<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 impl Threads {
     /// Takes a valid plan. How it would be packed on a cluster makes no difference here.
-    pub fn new(mut plan: LogicalPlan, host: Host, purges: Vec<Purge>) -> Result<Self> {
+    pub fn new(
+        mut plan: LogicalPlan,
+        (host, foreign): (Host, Programs),
+        purges: Vec<Purge>,
+    ) -> Result<Self> {
         plan.packing = Packing::default();
         let packing = plan.pack(&Strategy::default(), &[]).map_err(Problems::from)?;
         let job = Manifest::job_name(clock());
@@ -82,10 +89,18 @@ impl Threads {
         let (sender, inputs) = mpsc::channel();
         Ok(Self {
             master,
-            scheduler: InProcess { host, store, master: sender, granted: 0, container: None },
+            scheduler: InProcess {
+                host,
+                foreign,
+                store,
+                master: sender,
+                granted: 0,
+                container: None,
+            },
             inputs,
             job,
             purges,
+            scratch: None,
         })
     }
 
@@ -122,6 +137,7 @@ impl Threads {
 
 struct InProcess {
     host: Host,
+    foreign: Programs,
     store: Arc<Scratch>,
     master: Sender<Input>,
     granted: u32,
@@ -148,7 +164,7 @@ impl Scheduler for InProcess {
         let (grant, master, launcher) = (
             grant.to_owned(),
             self.master.clone(),
-            Launcher::threads(self.host.clone(), self.store.clone()),
+            Launcher::threads(self.host.clone(), self.foreign.clone(), self.store.clone()),
         );
         thread::spawn(move || {
             let report = |report| {

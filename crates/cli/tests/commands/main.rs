@@ -7,6 +7,7 @@ mod faults;
 mod files;
 mod harness;
 mod job;
+mod languages;
 mod lifecycle;
 mod multilang;
 mod recovery;

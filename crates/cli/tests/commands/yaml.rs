@@ -56,7 +56,7 @@ fn mistakes_in_the_call_exit_with_2() {
         ("run @wordcount.yaml --parallelism count=2", "`counts`"),
         ("run @wordcount.yaml --parallelism counts=0", "at least 1"),
         ("run @wordcount.yaml --parallelism counts=5000", "the limit is"),
-        ("run @wordcount", "without calling `Topology::run`"),
+        ("run @wordcount", "without running a topology"),
         ("run @wordcount -- nothing.txt", "wordcount.rs:"),
         ("run @scenarios --set count=many", "many"),
         ("run @scenarios --set cuont=1", "`count`"),

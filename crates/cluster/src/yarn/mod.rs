@@ -26,7 +26,6 @@ use crate::config::Cluster;
 
 /// The names of files in a container's working folder. Only the master's has a keytab.
 const ARDEA: &str = "ardea";
-const TOPOLOGY: &str = "topology";
 const SITE: &str = "core-site.xml";
 const KEYTAB: &str = "keytab";
 /// The variables with the run's folder, and a container's revision.

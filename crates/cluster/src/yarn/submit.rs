@@ -16,7 +16,7 @@ use ardea_yarn::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{ARDEA, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, TOPOLOGY, explain, size_of, tokens};
+use super::{ARDEA, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, explain, size_of, tokens};
 use crate::mistake;
 use crate::package::{Package, discard};
 use crate::platform::{Life, Platform};
@@ -149,16 +149,16 @@ impl Platform for Yarn {
             ARDEA,
             executable(cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()))?,
         )];
-        if package.program.path != package.ardea {
-            files.push((TOPOLOGY, executable(package.program.path.as_ref())?));
-        }
-        package.program.path = format!("./{}", files[files.len() - 1].0).into();
         let mut others = Vec::new();
-        for (at, path) in package.program.files.iter_mut().enumerate() {
-            let name = format!("file-{at}.jar");
+        package.program.relocate(|path| {
+            if *path == package.ardea {
+                return Ok(format!("./{ARDEA}").into());
+            }
+            // Java wants that ending, and nothing else minds it.
+            let name = format!("file-{}.jar", others.len());
             others.push((name.clone(), executable(path.as_ref())?));
-            *path = name.into();
-        }
+            Ok(format!("./{name}").into())
+        })?;
         if let Some(keytab) = config.keytab.clone() {
             config.set(PRINCIPAL_KEY, &keytab.principal);
             package.write(KEYTAB, &fs::read(keytab.path)?)?;

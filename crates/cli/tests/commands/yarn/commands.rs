@@ -10,9 +10,18 @@ const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 #[test]
 fn commands_and_mistakes_on_yarn() {
     let site = Site::start(Options::default());
-    for part in
-        [manage, update, storm, docs, mistakes, arguments_and_failures, shell, preemption, waiting]
-    {
+    for part in [
+        manage,
+        update,
+        storm,
+        python,
+        docs,
+        mistakes,
+        arguments_and_failures,
+        shell,
+        preemption,
+        waiting,
+    ] {
         part(&site);
         site.configure("");
     }
@@ -61,6 +70,33 @@ fn manage(site @ Site { home, .. }: &Site) {
     );
     home.ardea("kill count --purge").expect(0, &[]);
     assert!(!site.tool(Tool::Fs, "-ls -R /user").contains("count"));
+}
+
+fn python(Site { home, .. }: &Site) {
+    let (built, script) = (crate::languages::built("python/bin"), example("python/wordcount.py"));
+    let submit = |options: &str| {
+        let mut command = home.command(&format!("submit {script} {options} -- hdfs:///in"));
+        command.env("ARDEA_PYTHON", built.join("python")).output().unwrap()
+    };
+    // This interpreter has no packages, and neither has the packed environment.
+    let bare = built.join("python").canonicalize().unwrap();
+    home.write("env/bin/python", format!("#!/bin/sh\nexec {} \"$@\"\n", bare.display()));
+    let mut pack = std::process::Command::new("tar");
+    assert!(
+        pack.args(["-czf", "env.tgz", "--mode=755", "-C", "env", "."])
+            .current_dir(home.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let output = submit("--python-env env.tgz");
+    assert!(output.status.success(), "{output:?}");
+    until(|| home.status("wordcount")["state"] == "finished");
+    let rows = home.ardea("logs wordcount out").rows();
+    assert!(
+        rows.len() == 1010 && rows.contains(&json!({"word": "größe", "count": LINES})),
+        "{rows:?}"
+    );
 }
 
 fn update(site @ Site { home, .. }: &Site) {

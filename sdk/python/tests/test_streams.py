@@ -1,0 +1,192 @@
+import asyncio
+import json
+import operator
+import threading
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import ardea
+import pytest
+from ardea._fusing import _mirrored
+from ardea.testing import BoltTest, collect
+
+
+def at(second):
+    return datetime.fromtimestamp(second, UTC)
+
+
+@dataclass
+class Click:
+    page: str
+    ts: datetime
+
+
+def test_items_keep_their_types_and_their_order_across_processes(topology):
+    @dataclass
+    class Visits:
+        times: list[datetime] = field(default_factory=list)
+
+    def add(visits, click):
+        visits.times.append(click.ts)
+        return visits, (click.page, visits.times[-2:])
+
+    clicks = topology.read_items([Click("a", at(n)) for n in range(500)], rate=2000)
+    pairs = clicks.map(lambda it: it).key_by("page").map_with_state(Visits, add)
+    right = [("a", [at(it) for it in range(max(n - 1, 0), n + 1)]) for n in range(500)]
+    assert collect(pairs, crash_test=True) == right
+
+
+def test_branches_unions_and_joins(topology):
+    numbers = topology.read_items(range(10)).map(lambda n: {"n": n, "odd": n % 2})
+    sums = numbers.key_by("odd").aggregate(total=ardea.sum("n"), largest=ardea.max("n"))
+    counts = numbers.key_by(odd=lambda it: it["n"] & 1).reduce(lambda a, b: {"n": a["n"] + 1})
+    twice = numbers.union(numbers.filter("n > 7")).all().aggregate(count=ardea.count())
+    rows = collect(sums.join(counts, by="odd").union(twice))
+    assert sorted(rows, key=repr) == [
+        {"count": 12},
+        {"odd": 0, "total": 20, "largest": 8, "value": {"n": 4}},
+        {"odd": 1, "total": 25, "largest": 9, "value": {"n": 5}},
+    ]
+
+
+def test_a_filter_leaves_records_as_they_came(topology, tmp_path):
+    (tmp_path / "${in}.csv").write_text("price\n0.1\n0.2\n-1.5\n")
+    prices = topology.read_file(tmp_path / "${in}.csv").filter(lambda it: it["price"] > 0)
+    assert collect(prices.all().aggregate(total=ardea.sum("price"))) == [{"total": 0.3}]
+
+
+def test_sliding_windows_do_not_share_a_sum_that_changes(topology):
+    clicks = topology.read_items(
+        [Click("a", at(n)) for n in (60, 90, 1)], time="ts", max_delay="0s"
+    )
+    windows = clicks.key_by("page").window(sliding=timedelta(minutes=1), every="30s")
+    rows = collect(windows.fold(list, lambda all, it: [*all, it.ts], operator.iadd))
+    assert [(it["window_start"], it["value"]) for it in rows] == [
+        (at(30), [at(60)]),
+        (at(60), [at(60), at(90)]),
+        (at(90), [at(90)]),
+    ]
+    assert [it["kind"] for it in rows.dead_letters] == ["late"]
+
+
+def test_batches_keep_each_records_time(topology):
+    sizes = topology.read_items(
+        [{"ts": at(n), "x": n} for n in range(3000)], time="ts", max_delay="0s"
+    )
+    doubled = sizes.map_columns(
+        lambda it: {"y": it["x"] * 2, "size": [len(it["x"])] * len(it["x"])}, 64
+    )
+    rows = collect(
+        doubled.all().window(tumbling="1000s").aggregate(y=ardea.sum("y"), size=ardea.max("size"))
+    )
+    assert [it["y"] for it in rows] == [2 * sum(range(n, n + 1000)) for n in (0, 1000, 2000)]
+    assert 1 < max(it["size"] for it in rows) <= 64
+
+
+def test_async_calls_are_bounded_and_keep_their_order(topology):
+    calls = {"now": 0, "most": 0}
+
+    async def call(n):
+        calls["now"] += 1
+        calls["most"] = max(calls.values())
+        while calls["most"] < 8:
+            await asyncio.sleep(0)
+        await asyncio.sleep(n % 3 / 1000)
+        calls["now"] -= 1
+        if n == 5:
+            raise ardea.BadRecord("five")
+        return n, calls["most"]
+
+    results = collect(topology.read_items(range(200)).map_async(call, concurrency=8))
+    assert results == [(n, 8) for n in range(200) if n != 5]
+    assert [(it["reason"], it["record"]) for it in results.dead_letters] == [("five", 5)]
+
+
+def test_a_spout_sends_again_what_fails(tmp_path):
+    class Numbers(ardea.Spout):
+        def __init__(self):
+            self.unsent, self.unacked = list(range(100)), set(range(100))
+
+        def next(self, context):
+            if self.unsent:
+                context.emit(n := self.unsent.pop(), id=n)
+            return not self.unacked
+
+        def ack(self, n):
+            self.unacked.discard(n)
+
+        def fail(self, n):
+            self.unsent.append(n)
+
+    def fail_once(batch):
+        if 50 in batch and not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise RuntimeError
+        return batch
+
+    topology = ardea.Topology("test", guarantee="at-least-once")
+    assert set(collect(topology.spout(Numbers()).map_batch(fail_once))) == set(range(100))
+    assert (tmp_path / "failed").exists()
+
+
+def test_records_that_fail_can_be_set_aside(topology):
+    shares = collect(topology.read_items([1, 0, 2]).map(lambda n: 2 // n, on_error="set_aside"))
+    assert shares == [2, 1]
+    assert "ZeroDivisionError" in shares.dead_letters[0]["reason"]
+
+
+async def hang(_):
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        (
+            lambda it: it.map(lambda it: it["nope"]),
+            r'call last\):\n  File ".*test_streams.py".*KeyError.*"n":1',
+        ),
+        (
+            lambda it: it.map(lambda _: {"a": [2**70]}).filter("true"),
+            r'`a.0`.*`int`.*too large.*"n":1',
+        ),
+        (
+            lambda it: it.key_by("n").fold(dict, lambda *_: {"lock": threading.Lock()}),
+            r'`lock` of the state.*"n":1',
+        ),
+        (lambda it: it.map(dict).key_by("m").aggregate(n=ardea.count()), "no field `m`"),
+        (lambda it: it.map_batch(lambda _: []), "given 1 items, and returned 0"),
+        (lambda it: it.map_async(hang, timeout=0.01), "`timeout` of 0.01 s.*{'n': 1}"),
+        (
+            lambda it: it.all().window(tumbling="soon").reduce(max),
+            r"test_streams.py:\d+:1: `tumbling` takes a time",
+        ),
+        (
+            lambda it: it.map(threading.Lock().acquire),
+            r"test_streams.py:\d+: this can't be copied.*lock",
+        ),
+    ],
+)
+def test_a_failure_says_what_and_where(topology, step, said):
+    with pytest.raises(ardea.JobError, match=f"(?s){said}"):
+        collect(step(topology.read_items([{"n": 1}])))
+
+
+def test_steps_keep_a_table_in_step_with_its_changes():
+    keep = _mirrored(("filter", lambda it: it["n"] > 0))[1]
+    changes = [{"_op": it, "n": 0} for it in ("insert", "update", "delete")]
+    assert [keep(it) for it in changes] == [[], [changes[2]], [changes[2]]]
+    assert _mirrored(("map", lambda _: {"m": 1}))[1](changes[2]) == [{"_op": "delete", "m": 1}]
+
+
+def test_the_harness_rebuilds_a_bolt_between_calls():
+    class Forgetful(ardea.Bolt):
+        seen = 0
+
+        def execute(self, click: Click, context):
+            self.seen += 1
+            context.emit((self.seen, click.ts))
+
+    clicks = [json.loads('{"page": "a", "ts": "1970-01-01T00:00:01Z"}')] * 2
+    assert BoltTest(Forgetful()).send(*clicks) == [(1, at(1)), (1, at(1))]
+    assert BoltTest(Forgetful(), keep_bolt=True).send(*clicks) == [(1, at(1)), (2, at(1))]
