@@ -6,6 +6,13 @@ const BOTTLENECKS = new Set(["too-few-instances", "hot-key", "uneven", "slow-hos
 /** A graph shrinks this far to fit, and then scrolls. */
 const LEAST_SCALE = 0.72;
 const NAME_LENGTH = 18;
+/** Text is slow to lay out, so a graph with more nodes than this has only those within `REACH` of what is in sight. */
+const MOST_NODES = 60;
+const REACH = { x: 1300, y: 600 };
+const SCROLL_STEP = 150;
+
+/** The middle of what is in sight, in the layout's units. @type {Point} */
+let sight = { x: Infinity, y: Infinity };
 
 /** @type {{shape: string, layout: Layout} | undefined} */
 let lastLayout;
@@ -68,7 +75,23 @@ function stepThroughGraph(event, { nodes }) {
   const [nearest] = [...nodes]
     .filter(([, it]) => (it.x - from.x) * dx + (it.y - from.y) * dy > 0)
     .sort(([, a], [, b]) => distance(a) - distance(b));
-  if (nearest) nodeElement(nearest[0])?.focus();
+  if (!nearest) return;
+  lookAt(nearest[1]);
+  queueMicrotask(() => nodeElement(nearest[0])?.focus());
+}
+
+/** @param {Point} point */
+function lookAt(point) {
+  if (Math.hypot(point.x - sight.x, point.y - sight.y) < SCROLL_STEP) return;
+  sight = point;
+  redraw();
+}
+
+/** @param {Element} frame */
+function followScroll(frame) {
+  const svg = /** @type {SVGSVGElement} */ (frame.firstElementChild);
+  const scale = svg.clientWidth / svg.viewBox.baseVal.width;
+  lookAt({ x: (frame.scrollLeft + frame.clientWidth / 2) / scale, y: (frame.scrollTop + frame.clientHeight / 2) / scale });
 }
 
 /** @param {string} name @returns {SVGElement | null} */
@@ -80,8 +103,10 @@ function reveal(name) {
   const frame = node?.closest(".graph");
   if (!node || !frame) return;
   const [it, view] = [node.getBoundingClientRect(), frame.getBoundingClientRect()];
-  if (it.left >= view.left && it.right <= view.right && it.top >= view.top && it.bottom <= view.bottom) return;
-  frame.scrollBy((it.left + it.right - view.left - view.right) / 2, (it.top + it.bottom - view.top - view.bottom) / 2);
+  if (it.left < view.left || it.right > view.right || it.top < view.top || it.bottom > view.bottom) {
+    frame.scrollBy((it.left + it.right - view.left - view.right) / 2, (it.top + it.bottom - view.top - view.bottom) / 2);
+  }
+  followScroll(frame);
 }
 
 /** @param {Topology} topology @param {string | undefined} selected */
@@ -90,7 +115,12 @@ function graph({ components, verdict }, selected) {
   const { nodes, edges, width, height } = layout;
   const byName = new Map(components.map((it) => [it.name, it]));
   const findings = Map.groupBy(verdict.findings, (it) => it.component);
-  const subject = selected ?? verdict.findings.find((it) => byName.has(it.component ?? ""))?.component ?? components[0].name;
+  const ofInterest = selected ?? verdict.findings.find((it) => byName.has(it.component ?? ""))?.component;
+  const subject = ofInterest ?? components[0].name;
+
+  const focused = document.activeElement?.getAttribute("data-name");
+  const isNear = (/** @type {Point} */ { x, y }) =>
+    nodes.size <= MOST_NODES || (Math.abs(x - sight.x) < REACH.x && Math.abs(y - sight.y) < REACH.y);
 
   const flows = edges.map((edge) => {
     const inputs = byName.get(edge.to)?.inputs.filter((it) => it.from === edge.from) ?? [];
@@ -98,20 +128,30 @@ function graph({ components, verdict }, selected) {
     return { ...edge, rate, grouping: inputs.map((it) => it.grouping).join(", ") };
   });
   const fastest = flows.reduce((most, it) => Math.max(most, it.rate ?? 0), 1);
+  const thickness = (/** @type {Figure} */ rate) => (1 + 1.5 * Math.sqrt((rate ?? 0) / fastest)).toFixed(1);
+  const label = "Components. The arrow keys move between them";
   const fit = (/** @type {SVGElement} */ svg) => {
     svg.style.minWidth = `${width * LEAST_SCALE}px`;
     svg.style.maxWidth = `${width}px`;
+    reveal(subject);
   };
 
-  return h("div.graph", { onkeydown: (/** @type {any} */ event) => stepThroughGraph(event, layout) },
-    h("svg", { key: width, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Components. The arrow keys move between them", onmount: fit },
+  return h("div.graph", {
+    onkeydown: (/** @type {KeyboardEvent & {target: SVGElement}} */ event) => stepThroughGraph(event, layout),
+    onscroll: (/** @type {{target: Element}} */ event) => followScroll(event.target),
+  },
+    h("svg", { key: width, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": label, onmount: fit },
       h("marker", { id: "arrow", markerUnits: "userSpaceOnUse", markerWidth: 8, markerHeight: 8, refX: 7, refY: 4, orient: "auto" },
         h("path", { d: "M0 0L8 4L0 8Z" })),
-      h("g", {}, flows.map(({ from, to, path, rate, grouping }) =>
-        h("path.edge", { d: path, class: rate === 0 && "idle", "stroke-width": (1 + 1.5 * Math.sqrt((rate ?? 0) / fastest)).toFixed(1) },
-          h("title", {}, `${from} → ${to}: ${grouping}`)))),
-      h("g", {}, flows.map(({ label, rate }) => rate !== null && h("text.rate", { ...label, dy: 4 }, asRate(rate)))),
-      h("g", {}, components.map((it) =>
-        graphNode(it, /** @type {Cell} */ (nodes.get(it.name)), findings.get(it.name)?.[0], it.name === selected, it.name === subject))),
-      h("g", { key: `subject ${subject}`, onmount: () => reveal(subject) })));
+      flows.map(({ from, to, path, rate, grouping }) =>
+        h(rate === 0 ? "path.edge.idle" : "path.edge",
+          { d: path, class: (from === selected || to === selected) && "selected", "stroke-width": thickness(rate) },
+          h("title", {}, `${from} → ${to}: ${grouping}`))),
+      flows.map(({ label, rate }) => rate !== null && isNear(label) && h("text.rate", { ...label, dy: 4 }, asRate(rate))),
+      components.map((it) => {
+        const cell = /** @type {Cell} */ (nodes.get(it.name));
+        return (isNear(cell) || it.name === subject || it.name === focused) &&
+          graphNode(it, cell, findings.get(it.name)?.[0], it.name === selected, it.name === subject);
+      }),
+      ofInterest && h("g", { key: `subject ${subject}`, onmount: () => reveal(subject) })));
 }

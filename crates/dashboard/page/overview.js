@@ -27,9 +27,10 @@ function verdictView(topology) {
       h("summary", {}, counted(others.length, "more finding")), others.map((it) => findingView(topology, it))));
 }
 
-/** @param {Component[]} components */
-const componentTable = (components) =>
-  table("Components", components, (it) => it.name, [
+/** With more than a page of them, the busiest come first. @param {Component[]} components */
+function componentTable(components) {
+  const rows = components.length > PAGE_ROWS ? components.toSorted((a, b) => compare(b.now?.busy, a.now?.busy)) : components;
+  return table("Components", rows, (it) => it.name, [
     { title: "Component", value: (it) => it.name, cell: (it) => componentLink(it.name) },
     { title: "Kind", value: (it) => capitalized(it.kind) },
     ...loadColumns((/** @type {Component} */ it) => it.now),
@@ -39,6 +40,7 @@ const componentTable = (components) =>
     { title: "Late or bad", value: (it) => it.late + it.bad, format: asCount },
     { title: "Instances", value: (it) => it.parallelism, format: asCount },
   ]);
+}
 
 /** @param {Topology} topology */
 function overviewPage(topology) {

@@ -34,12 +34,12 @@ function actionsView(topology) {
 /** @param {Topology} topology @param {ApiError | undefined} error */
 function conditionView(topology, error) {
   if (error) {
-    return banner("bad", h("strong", {}, error.status ? prose(error.message) : "The server doesn't answer"),
+    return banner("bad", h("strong", {}, prose(`${error.message}.`)),
       ` This is how the topology was at ${asClock(topology.time)}.`, !error.status && " It may have ended.", " The page keeps trying.");
   }
-  if (hasEnded(topology)) return banner("plain", h("strong", {}, "This topology has ended"), " This is what was last stored.");
-  if (!topology.is_live) return banner("warn", h("strong", {}, "Its master doesn't answer"), " This is what was last stored.");
-  return topology.update && banner("plain", h("strong", {}, "A change is under way"), " ", topology.update);
+  if (hasEnded(topology)) return banner("plain", h("strong", {}, "This topology has ended."), " This is what was last stored.");
+  if (!topology.is_live) return banner("warn", h("strong", {}, "Its master doesn't answer."), " This is what was last stored.");
+  return topology.update && banner("plain", h("strong", {}, "A change is under way:"), " ", topology.update);
 }
 
 /** @param {{name: string, cluster?: string}} target @returns {Child} */
