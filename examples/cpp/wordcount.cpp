@@ -42,7 +42,8 @@ int main(int count, char** arguments) {
         return 2;
     }
     ardea::Topology topology("wordcount");
-    const auto lines = topology.use("lines", "file.read", {{"path", arguments[1]}, {"format", "text"}});
+    const auto lines =
+        topology.use("lines", "file.read", {{"path", arguments[1]}, {"format", "text"}});
     const auto words = topology.add<Split>("words", {{"from", lines}, {"parallelism", "2"}});
     const auto counts = topology.add<Count>("counts", {{"from", words}, {"by", "word"}});
     topology.use("out", "stdout", {{"from", counts}});

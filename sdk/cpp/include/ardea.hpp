@@ -7,7 +7,8 @@
 
 namespace ardea {
 
-// Keys as in YAML. A dot leads into a map, as in `window.tumbling`, and a key given twice is a list.
+// Keys as in YAML. A dot leads into a map, as in `window.tumbling`, and a key given twice is a
+// list.
 using Keys = std::vector<std::pair<std::string, std::string>>;
 
 // A name, with the place in the program that gives it, for error messages.
@@ -44,7 +45,8 @@ public:
         return name.text;
     }
 
-    // Adds a spout or a bolt, which each instance builds from copies of `arguments`, and returns its name.
+    // Adds a spout or a bolt, which each instance builds from copies of `arguments`, and returns
+    // its name.
     template <class T, class... Arguments>
     std::string add(const Name& name, const Keys& keys = {}, Arguments... arguments) {
         offer<T>(name.text, std::move(arguments)...);
@@ -56,7 +58,8 @@ public:
     template <class T, class... Arguments>
     void offer(const std::string& name, Arguments... arguments) {
         using Calls = detail::Calls<T>;
-        auto factory = std::make_shared<typename Calls::Factory>([arguments...] { return new T(arguments...); });
+        auto factory = std::make_shared<typename Calls::Factory>(
+            [arguments...] { return new T(arguments...); });
         const ArdeaClass described = Calls::describe(factory.get());
         factories_.push_back(std::move(factory));
         ardea_offer(topology_, name.c_str(), &described);

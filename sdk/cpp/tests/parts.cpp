@@ -141,8 +141,11 @@ int main() {
     topology.offer<Watch>("Watch");
     topology.offer<Numbers>("Numbers", std::stoll(topology.setting("count", "0")));
 
-    topology.use("in", "file.read", {{"path", "in.jsonl"}, {"time.field", "t"}, {"time.max_delay", "0s"}});
-    ardea::Keys keys{{"from", topology.add<Echo<Event>>("echo", {{"from", "in"}})}, {"by", "k"}, {"values.n", "count()"}};
+    topology.use("in", "file.read",
+                 {{"path", "in.jsonl"}, {"time.field", "t"}, {"time.max_delay", "0s"}});
+    ardea::Keys keys{{"from", topology.add<Echo<Event>>("echo", {{"from", "in"}})},
+                     {"by", "k"},
+                     {"values.n", "count()"}};
     for (const string kind : {"tumbling", "sliding", "every", "session", "zone"}) {
         if (const string value = topology.setting(kind); !value.empty()) {
             keys.emplace_back("window." + kind, value);

@@ -35,8 +35,11 @@ inline void check(bool is_ok) {
     } catch (const Fatal& error) {
         ardea_raise(ARDEA_BLAME_JOB, error.what());
     } catch (const std::exception& error) {
-        const std::unique_ptr<char, void (*)(void*)> type(abi::__cxa_demangle(typeid(error).name(), nullptr, nullptr, nullptr), std::free);
-        ardea_raise(ARDEA_BLAME_CODE, (std::string("threw ") + (type ? type.get() : "an exception") + ": " + error.what()).c_str());
+        const std::unique_ptr<char, void (*)(void*)> type(
+            abi::__cxa_demangle(typeid(error).name(), nullptr, nullptr, nullptr), std::free);
+        ardea_raise(ARDEA_BLAME_CODE, (std::string("threw ") +
+                                       (type ? type.get() : "an exception") + ": " + error.what())
+                                          .c_str());
     } catch (...) {
         ardea_raise(ARDEA_BLAME_CODE, "threw something that isn't a std::exception");
     }
@@ -76,7 +79,8 @@ void words(std::string_view text, Visit visit) {
     };
     const ArdeaValue whole = detail::of(ARDEA_TYPE_TEXT, text);
     if (!ardea_words(&whole, each, &visitor)) {
-        visitor.error ? std::rethrow_exception(visitor.error) : throw BadRecord("the text isn't UTF-8");
+        visitor.error ? std::rethrow_exception(visitor.error)
+                      : throw BadRecord("the text isn't UTF-8");
     }
 }
 
@@ -119,12 +123,18 @@ public:
 
     // The event time of the tuple or the timer in hand, or `Time::min()` without one.
     [[nodiscard]] Time time() const { return Time(Time::duration(ardea_facts(context_).time)); }
-    [[nodiscard]] Time watermark() const { return Time(Time::duration(ardea_facts(context_).watermark)); }
+    [[nodiscard]] Time watermark() const {
+        return Time(Time::duration(ardea_facts(context_).watermark));
+    }
     [[nodiscard]] std::size_t index() const { return ardea_facts(context_).index; }
     [[nodiscard]] std::size_t parallelism() const { return ardea_facts(context_).parallelism; }
 
-    void count(const char* name, std::uint64_t amount = 1) { detail::check(ardea_count(context_, name, amount)); }
-    void gauge(const char* name, double value) { detail::check(ardea_gauge(context_, name, value)); }
+    void count(const char* name, std::uint64_t amount = 1) {
+        detail::check(ardea_count(context_, name, amount));
+    }
+    void gauge(const char* name, double value) {
+        detail::check(ardea_gauge(context_, name, value));
+    }
 
 private:
     ArdeaContext* context_;
@@ -173,7 +183,8 @@ struct Bolt {
     void finish(Arguments&... /*state and context*/) {}
 };
 
-// The base of a spout, whose `bool next(Context&)` emits what there is and says whether its input has ended.
+// The base of a spout, whose `bool next(Context&)` emits what there is and says whether its input
+// has ended.
 template <class Emits>
 struct Spout {
     using Out = Emits;
@@ -238,16 +249,19 @@ struct Calls {
         }
     }
 
-    static bool execute(void* object, const ArdeaValue* row, std::uint64_t* slot, ArdeaContext* engine) noexcept {
+    static bool execute(void* object, const ArdeaValue* row, std::uint64_t* slot,
+                        ArdeaContext* engine) noexcept {
         return guard([&] {
             Context context(engine);
             typename T::In tuple{};
             Reader(row).fields(tuple);
-            with_state(slot, context, [&](auto&... rest) { static_cast<T*>(object)->execute(tuple, rest...); });
+            with_state(slot, context,
+                       [&](auto&... rest) { static_cast<T*>(object)->execute(tuple, rest...); });
         });
     }
 
-    static void call_bolt(T& bolt, ArdeaEvent event, Time time, std::uint64_t* slot, Context& context) {
+    static void call_bolt(T& bolt, ArdeaEvent event, Time time, std::uint64_t* slot,
+                          Context& context) {
         switch (event) {
             case ARDEA_EVENT_OPEN:
                 return bolt.open(context);
@@ -279,13 +293,15 @@ struct Calls {
 
     static constexpr bool is_spout = std::is_base_of_v<Spout<typename T::Out>, T>;
 
-    static bool call(void* object, ArdeaEvent event, std::int64_t* number, [[maybe_unused]] std::uint64_t* slot, ArdeaContext* engine) noexcept {
+    static bool call(void* object, ArdeaEvent event, std::int64_t* number,
+                     [[maybe_unused]] std::uint64_t* slot, ArdeaContext* engine) noexcept {
         return guard([&] {
             Context context(engine);
             if constexpr (is_spout) {
                 call_spout(*static_cast<T*>(object), event, *number, context);
             } else {
-                call_bolt(*static_cast<T*>(object), event, Time(Time::duration(*number)), slot, context);
+                call_bolt(*static_cast<T*>(object), event, Time(Time::duration(*number)), slot,
+                          context);
             }
         });
     }

@@ -19,9 +19,9 @@
 #include "../ardea.h"
 
 // Lists the members of a struct that is a tuple, a state, or a field of one.
-#define ARDEA_FIELDS(...)                                       \
-    static constexpr const char* ardea_names = #__VA_ARGS__;    \
-    auto ardea_tie() { return std::tie(__VA_ARGS__); }          \
+#define ARDEA_FIELDS(...)                                    \
+    static constexpr const char* ardea_names = #__VA_ARGS__; \
+    auto ardea_tie() { return std::tie(__VA_ARGS__); }       \
     auto ardea_tie() const { return std::tie(__VA_ARGS__); }
 
 namespace ardea {
@@ -92,7 +92,8 @@ ArdeaValue single(const T& value) {
     if constexpr (is_text<T>) {
         return of(ARDEA_TYPE_TEXT, value);
     } else if constexpr (std::is_same_v<T, Time>) {
-        return {ARDEA_TYPE_TIME, static_cast<std::uint64_t>(value.time_since_epoch().count()), nullptr};
+        return {ARDEA_TYPE_TIME, static_cast<std::uint64_t>(value.time_since_epoch().count()),
+                nullptr};
     } else if constexpr (std::is_floating_point_v<T>) {
         const double wide = value;
         ArdeaValue bits{ARDEA_TYPE_FLOAT, 0, nullptr};
@@ -101,7 +102,8 @@ ArdeaValue single(const T& value) {
     } else {
         static_assert(sizeof(T) <= 8, "a whole number has at most 64 bits");
         const ArdeaType sign = std::is_signed_v<T> ? ARDEA_TYPE_SIGNED : ARDEA_TYPE_UNSIGNED;
-        return {std::is_same_v<T, bool> ? ArdeaType{ARDEA_TYPE_BOOLEAN} : sign, static_cast<std::uint64_t>(value), nullptr};
+        return {std::is_same_v<T, bool> ? ArdeaType{ARDEA_TYPE_BOOLEAN} : sign,
+                static_cast<std::uint64_t>(value), nullptr};
     }
 }
 
@@ -112,7 +114,8 @@ void write(const T& value, std::vector<ArdeaValue>& row) {
     } else if constexpr (std::is_same_v<T, Decimal>) {
         row.push_back(of(ARDEA_TYPE_DECIMAL, value.digits));
     } else if constexpr (std::is_same_v<T, Bytes>) {
-        row.push_back({ARDEA_TYPE_BYTES, value.size(), reinterpret_cast<const char*>(value.data())});
+        row.push_back(
+            {ARDEA_TYPE_BYTES, value.size(), reinterpret_cast<const char*>(value.data())});
     } else if constexpr (is<T, std::optional>) {
         value ? write(*value, row) : row.push_back({ARDEA_TYPE_NULL, 0, nullptr});
     } else if constexpr (is<T, std::vector>) {
@@ -144,7 +147,8 @@ public:
     // Reads a struct's members in their order, as a tuple has them.
     template <class T>
     void fields(T& tuple) {
-        each_field(tuple, [this](auto& field, std::size_t position) { member<T>(field, position); });
+        each_field(tuple,
+                   [this](auto& field, std::size_t position) { member<T>(field, position); });
     }
 
     template <class T>
@@ -200,9 +204,11 @@ private:
     static std::string_view bytes(const ArdeaValue& value) { return {value.bytes, value.number}; }
 
     [[noreturn]] [[gnu::cold]] static void refuse(const ArdeaValue& found, const char* wanted) {
-        constexpr std::array kinds{"null",     "true or false", "the number ", "the number ", "a float",
-                                   "a decimal", "text",          "bytes",       "a list",      "a map"};
-        std::string message = std::string("expected ") + wanted + ", but it holds " + kinds.at(found.kind);
+        constexpr std::array kinds{"null",    "true or false", "the number ", "the number ",
+                                   "a float", "a decimal",     "text",        "bytes",
+                                   "a list",  "a map"};
+        std::string message =
+            std::string("expected ") + wanted + ", but it holds " + kinds.at(found.kind);
         if (found.kind == ARDEA_TYPE_UNSIGNED || found.kind == ARDEA_TYPE_SIGNED) {
             message += Reader(&found).digits();
         }
@@ -226,7 +232,8 @@ private:
         const std::uint64_t number = next_->number;
         expect(next_->kind == ARDEA_TYPE_SIGNED
                    ? static_cast<std::int64_t>(number) >= static_cast<std::int64_t>(Limits::min())
-                   : next_->kind == ARDEA_TYPE_UNSIGNED && number <= static_cast<std::uint64_t>(Limits::max()),
+                   : next_->kind == ARDEA_TYPE_UNSIGNED &&
+                         number <= static_cast<std::uint64_t>(Limits::max()),
                "a whole number that fits its type");
         return static_cast<T>(next_++->number);
     }
@@ -254,7 +261,8 @@ private:
                 return std::to_string(static_cast<std::int64_t>(next_++->number));
             case ARDEA_TYPE_FLOAT: {
                 std::array<char, 32> text{};
-                return {text.data(), std::to_chars(text.data(), text.data() + text.size(), real()).ptr};
+                return {text.data(),
+                        std::to_chars(text.data(), text.data() + text.size(), real()).ptr};
             }
             default:
                 return std::string(bytes(take(ARDEA_TYPE_DECIMAL, "a number")));
