@@ -12,7 +12,9 @@ use crate::corpus::{Corpus, LINES, WORDS_PER_LINE};
 use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Streams, Timely};
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
-use crate::{bulk, clicks, containers, jar, languages, nexmark, recovery, target, yaml, yarn};
+use crate::{
+    bulk, clicks, containers, jar, languages, nexmark, recovery, target, watching, yaml, yarn,
+};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
@@ -31,7 +33,9 @@ enum Workload {
     Recovery,
     Rescale,
     Footprint,
+    Dashboard,
     Yarn,
+    Kubernetes,
 }
 
 #[derive(clap::Args)]
@@ -148,6 +152,10 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Jar => jar::run(&programs, &corpus, options, &mut results)?,
             Workload::Python => languages::python(&corpus, options, &mut results)?,
             Workload::Cpp => languages::cpp(&corpus, options, &mut results)?,
+            Workload::Dashboard => watching::dashboard(&corpus, options, &mut results)?,
+            // It starts this program again, so it runs only when it is named.
+            Workload::Kubernetes if options.workload.is_none() => {}
+            Workload::Kubernetes => watching::kubernetes(options, &mut results)?,
             Workload::Bulk => bulk::run(options, &mut results)?,
             Workload::Yarn => yarn::run(options, &mut results)?,
             Workload::Containers => containers::run(&corpus, options, &mut results)?,

@@ -13,6 +13,7 @@ mod nexmark;
 mod recovery;
 mod sdk;
 mod test;
+mod watching;
 mod with;
 mod yaml;
 mod yarn;

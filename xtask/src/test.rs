@@ -8,6 +8,8 @@ use clap::ValueEnum;
 use crate::{command, execute, sdk, succeeds, target};
 
 const CPP: &str = "examples/cpp/wordcount.cpp sdk/cpp/tests/parts.cpp";
+const SCRIPTS: &str = "xtask/kubernetes/apiserver xtask/kubernetes/cgroups xtask/kubernetes/cluster xtask/kubernetes/containerd \
+    xtask/kubernetes/credentials xtask/kubernetes/fetch xtask/kubernetes/image xtask/kubernetes/isolate xtask/kubernetes/run";
 const HPP: &str = "sdk/cpp/include/ardea.hpp sdk/cpp/include/ardea/components.hpp sdk/cpp/include/ardea/values.hpp";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -28,6 +30,10 @@ pub enum Suite {
     Storm,
     /// Python and C++: their linters, their own tests, and topologies that mix them with Rust
     Languages,
+    /// The dashboard in Chromium, and beside Prometheus, Carbon and Kerberos
+    Dashboard,
+    /// Those that start Kubernetes, which needs root and cgroup v1
+    Kubernetes,
     /// Those that start HDFS, YARN and Kerberos
     Yarn,
     /// Those that cut a network or fill a disk, in namespaces of their own
@@ -50,6 +56,14 @@ impl Suite {
             Self::Languages => Some((
                 "which python3 ruff cmake c++ clang-tidy-22 clang-format-22",
                 "Python 3.15, ruff, CMake 4.4, a C++ compiler, clang-tidy-22 and clang-format-22",
+            )),
+            Self::Dashboard => Some((
+                "which npm chromium prometheus carbon-cache krb5kdc python3 cmake",
+                "Node.js 26, Python 3.15, CMake 4.4, and Debian's chromium, prometheus, graphite-carbon and krb5-kdc",
+            )),
+            Self::Kubernetes => Some((
+                "xtask/kubernetes/cgroups check",
+                "a kernel with cgroup v1, and run it as root",
             )),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
             Self::S3 => Some((
@@ -87,7 +101,7 @@ impl Suite {
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip on_yarn --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip with_monitors --skip on_kubernetes --skip on_yarn --skip under_strace --skip in_namespaces",
             ],
             Self::Zookeeper => {
                 &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
@@ -104,7 +118,17 @@ impl Suite {
             Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
             Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
             Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
-            Self::Shell => &["shellcheck .ci/run"],
+            Self::Shell => &["shellcheck .ci/run SCRIPTS"],
+            Self::Dashboard => &[
+                "npm ci --silent --prefix crates/dashboard",
+                "npm run --silent --prefix crates/dashboard lint",
+                "npm test --prefix crates/dashboard",
+                "cargo test --locked --workspace --all-features with_monitors",
+            ],
+            Self::Kubernetes => &[
+                "cargo test --locked --workspace --all-features --no-run",
+                "xtask/kubernetes/run cargo test --frozen --workspace --all-features --test commands on_kubernetes",
+            ],
             Self::Languages => &[
                 "ruff check --no-cache",
                 "ruff format --no-cache --check --exclude *.md",
@@ -133,19 +157,24 @@ pub fn run(only: Option<Suite>) -> Result<()> {
             continue;
         }
         let started = Instant::now();
-        if matches!(suite, Suite::Languages | Suite::Yarn)
+        if matches!(suite, Suite::Languages | Suite::Dashboard | Suite::Yarn)
             && !std::mem::replace(&mut has_sdks, true)
         {
             sdk::header(false).and_then(|()| sdk::build(false))?;
         }
         for words in suite.commands() {
-            let mut command = command(&words.replace("CPP", CPP).replace("HPP", HPP));
+            let mut command =
+                command(&words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS));
             if suite == Suite::Languages {
                 let path = std::env::var_os("PATH").unwrap_or_default();
                 let all = [sdk::folder(false)?.join("python/bin")]
                     .into_iter()
                     .chain(std::env::split_paths(&path));
                 command.env("PATH", std::env::join_paths(all)?);
+            }
+            if matches!(suite, Suite::Dashboard | Suite::Kubernetes) {
+                command.env("ARDEA", std::path::absolute(target().join("debug/ardea"))?);
+                command.env("ARDEA_PYTHON", sdk::folder(false)?.join("python/bin/python"));
             }
             execute(command.env("CARGO_TARGET_DIR", target()).env("RUSTDOCFLAGS", "-D warnings"))?;
         }

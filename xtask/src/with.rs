@@ -26,6 +26,8 @@ enum Service {
     Yarn,
     /// The same with Kerberos; also sets KRB5_CONFIG and KRB5CCNAME
     KerberizedYarn,
+    /// One node, in namespaces with no link to the outside; sets KUBECONFIG. It needs root and cgroup v1
+    Kubernetes,
 }
 
 #[derive(clap::Args)]
@@ -43,6 +45,9 @@ pub fn run(
     Options { services, topics, command: words }: &Options,
     directory: &std::path::Path,
 ) -> Result<ExitCode> {
+    if services.contains(&Service::Kubernetes) {
+        enter_kubernetes(directory)?;
+    }
     // Ctrl-C reaches the command by itself, and the services are then stopped as usual.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
     let kafka = services.contains(&Service::Kafka).then(Kafka::start).transpose()?;
@@ -71,4 +76,19 @@ pub fn run(
         .envs(zookeeper.iter().map(|it| ("ZOOKEEPER_SERVERS", &it.address)));
     let status = command.status().with_context(|| format!("can't start {}", words[0].display()))?;
     Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
+}
+
+/// Starts this program again in the namespaces of a new cluster, unless it is in them. The cluster's image has
+/// the `ardea` that `ARDEA` names, or else a release build.
+pub fn enter_kubernetes(directory: &std::path::Path) -> Result<()> {
+    if std::env::var_os("NODE_IP").is_some() {
+        return Ok(());
+    }
+    let mut command = Command::new(std::path::absolute("xtask/kubernetes/run")?);
+    if std::env::var_os("ARDEA").is_none() {
+        crate::execute(&mut crate::command("cargo build --release -p ardea-cli"))?;
+        command.env("ARDEA", std::path::absolute(crate::target().join("release/ardea"))?);
+    }
+    command.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).current_dir(directory);
+    Err(std::os::unix::process::CommandExt::exec(&mut command).into())
 }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ardea_cluster::Namespace;
 use ardea_plan::{
     Component, Container, DEFAULT_STREAM, Guarantee, Input, Kind, LogicalPlan, Problems, Resources,
 };
@@ -12,6 +13,15 @@ use serde_json::{Value, json};
 use crate::MISTAKE;
 use crate::report::table;
 use crate::topology::{Purpose, Topology};
+
+pub fn dry_run(topology: &Topology, namespace: &Namespace, json: bool) -> Result<ExitCode> {
+    if !namespace.is_kubernetes() {
+        return check(topology, json);
+    }
+    let manifests =
+        ardea_cluster::kubernetes::show(namespace, &topology.load(Purpose::Check)?.description)?;
+    crate::print(manifests).map(|()| ExitCode::SUCCESS)
+}
 
 pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
     let (report, status) = match (topology.load(Purpose::Check).map(|it| it.description), json) {

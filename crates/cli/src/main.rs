@@ -10,6 +10,7 @@ mod savepoint;
 mod stored;
 mod topology;
 mod update;
+mod watch;
 mod why;
 
 use std::io::{self, Write};
@@ -121,7 +122,7 @@ enum Command {
         target: Target,
         #[command(flatten)]
         start: Start,
-        /// Print the plan, and start nothing
+        /// Print the plan, or for Kubernetes the manifests, and start nothing
         #[arg(long)]
         dry_run: bool,
         /// The queue, on YARN
@@ -187,6 +188,20 @@ enum Command {
     Update(update::Update),
     /// Say what limits or blocks a topology, and what would help
     Why(Named),
+    /// Print a sample of the tuples that a component emits, as they come
+    Tail {
+        #[command(flatten)]
+        topology: Named,
+        /// The component
+        component: String,
+        /// End after this many
+        #[arg(short = 'n', long)]
+        count: Option<usize>,
+    },
+    /// Serve the tracker: one dashboard and API over all topologies
+    Ui(watch::Ui),
+    /// Print a token for the tracker, or for a topology's own dashboard
+    Token(watch::Token),
     /// Keep a topology's state under a name, for another job to start from
     Savepoint {
         #[command(flatten)]
@@ -239,6 +254,14 @@ enum Role {
         generation: u32,
         master: String,
     },
+    KubernetesMaster,
+    KubernetesContainer {
+        container: usize,
+        generation: u32,
+        master: String,
+        revision: String,
+    },
+    KubernetesProbe,
     Instance,
     StormWorker {
         jars: Vec<PathBuf>,
@@ -277,8 +300,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             return check::check(&topology, false);
         }
         Command::Submit { topology, target, dry_run: true, json, .. } => {
-            target.namespace()?;
-            return check::check(&topology, json);
+            return check::dry_run(&topology, &target.namespace()?, json);
         }
         Command::Check { topology, json } => return check::check(&topology, json),
         Command::Submit { topology, target, start, queue, deactivated, json, .. } => {
@@ -304,6 +326,11 @@ fn execute(command: Command) -> Result<ExitCode> {
             manage::command(&topology, Order::Restart(container))
         }
         Command::Update(update) => update.run(),
+        Command::Tail { topology, component, count } => {
+            watch::tail(&topology, &component, count.unwrap_or(usize::MAX))
+        }
+        Command::Ui(ui) => ui.run(),
+        Command::Token(token) => token.run(),
         Command::Why(topology) => why::why(&topology),
         Command::Savepoint { topology, savepoint } => savepoint::take(&topology, &savepoint),
         Command::Savepoints { target, delete, json } => {
@@ -323,7 +350,7 @@ fn execute(command: Command) -> Result<ExitCode> {
 fn play(role: Role) -> Result<()> {
     let parent = || Parent::find().context("only a stream manager starts this");
     match role {
-        Role::Master { folder } => ardea_cluster::master::main(&folder),
+        Role::Master { folder } => ardea_cluster::master::main(&folder, ardea_dashboard::serve),
         Role::StreamManager { folder, container, generation, host, master, revision } => {
             ardea_cluster::container::main(
                 (&folder, &revision),
@@ -332,10 +359,19 @@ fn play(role: Role) -> Result<()> {
                 master,
             )
         }
-        Role::YarnMaster => ardea_cluster::yarn::master(),
+        Role::YarnMaster => ardea_cluster::yarn::master(ardea_dashboard::serve),
         Role::YarnContainer { container, generation, master } => {
             ardea_cluster::yarn::container(Identity { container, generation }, master)
         }
+        Role::KubernetesMaster => ardea_cluster::kubernetes::master(ardea_dashboard::serve),
+        Role::KubernetesContainer { container, generation, master, revision } => {
+            ardea_cluster::kubernetes::container(
+                Identity { container, generation },
+                master,
+                &revision,
+            )
+        }
+        Role::KubernetesProbe => ardea_cluster::kubernetes::probe(),
         Role::Instance => {
             let host: Host = Arc::new(ardea_pipeline::run);
             parent()?.serve(&host)

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ardea_cluster::{Client, Manner, Namespace, Snapshot};
+use ardea_cluster::{Client, Logs, Manner, Namespace, Snapshot};
 use ardea_master::{Command, Outcome, State, Status};
-use ardea_plan::{Place, Problems, suggest};
+use ardea_plan::Problems;
 use serde_json::json;
 
 use crate::report::{self, Notices, state, table};
@@ -25,7 +25,7 @@ impl Named {
 /// Says what a command has brought about.
 pub fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
     if json {
-        print(format!("{:#}", report::to_json(name, snapshot)))
+        print(format!("{:#}", report::to_json(name, snapshot, None)))
     } else {
         print(format!("{name}: {}", state(&snapshot.status)))
     }
@@ -82,7 +82,9 @@ pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
 }
 
 pub fn status(topology: &Named) -> Result<()> {
-    let snapshot = topology.client()?.status()?;
+    let mut client = topology.client()?;
+    let snapshot = client.status()?;
+    let dashboard = snapshot.master.and_then(|_| crate::watch::link(&mut client));
     if snapshot.master.is_none() && !snapshot.status.has_ended() {
         say(snapshot
             .waiting
@@ -90,9 +92,10 @@ pub fn status(topology: &Named) -> Result<()> {
             .unwrap_or("the master doesn't answer, so this is the status that it last stored"));
     }
     if topology.json {
-        conclude(&topology.name, &snapshot, true)
+        print(format!("{:#}", report::to_json(&topology.name, &snapshot, dashboard)))
     } else {
-        print(report::describe(&topology.name, &snapshot))
+        let link = dashboard.map(|it| format!("\n\ndashboard: {it}")).unwrap_or_default();
+        print(report::describe(&topology.name, &snapshot) + &link)
     }
 }
 
@@ -115,7 +118,7 @@ pub fn command(topology: &Named, command: Command) -> Result<()> {
         client.watch(Some(command.clone()), PATIENCE, |it| it.outcome.is_none() && is_done(it))?;
     if before.has_ended() || snapshot.status.has_ended() && snapshot.status.state != State::Finished
     {
-        let cause = report::error(&snapshot.status).map(|it| format!("\n{it}")).unwrap_or_default();
+        let cause = snapshot.status.error().map(|it| format!("\n{it}")).unwrap_or_default();
         bail!(
             "`{}` has ended as {}; `ardea submit` starts it again{cause}",
             topology.name,
@@ -146,7 +149,7 @@ pub fn kill(topology: &Named, purge: bool) -> Result<()> {
 pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
     let mut client = topology.client()?;
     let (mut logs, mut status) = (client.logs(), client.status()?.status);
-    let wanted = only.map(|it| log_filter(&status, it)).transpose()?;
+    let wanted = only.map(|it| Logs::filter(&status, it)).transpose()?;
     let mut stdout = BufWriter::new(io::stdout().lock());
     loop {
         let is_last = !follow || status.has_ended();
@@ -167,29 +170,4 @@ pub fn logs(topology: &Named, only: Option<&str>, follow: bool) -> Result<()> {
         }
         status = client.status()?.status;
     }
-}
-
-/// Which logs a name on the command line means. Those of instances that an update has ended count too.
-fn log_filter<'a>(
-    status: &Status,
-    name: &'a str,
-) -> Result<impl Fn(&str) -> bool + use<'a>, Problems> {
-    let component = name.split('[').next().unwrap_or_default();
-    let is_component = status.components.iter().any(|it| it.0 == component);
-    let is_container =
-        name.strip_prefix("container-").is_some_and(|it| it.parse::<usize>().is_ok());
-    if !is_component && !is_container && name != "master" {
-        let hint = suggest(
-            name,
-            status.components.iter().map(|it| it.0.as_str()).chain(["master", "container-0"]),
-        );
-        return Err(Place::named("logs")
-            .problem(format!("there is no log of `{name}`; {hint}"))
-            .into());
-    }
-    Ok(move |log: &str| {
-        log == name
-            || log.split_once('[').is_some_and(|it| it.0 == name)
-            || is_component && log.ends_with(".instances")
-    })
 }

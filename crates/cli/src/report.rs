@@ -1,7 +1,7 @@
 //! A topology's status, as tables and as JSON.
 
 use ardea_cluster::Snapshot;
-use ardea_master::{Outcome, Status};
+use ardea_master::Status;
 use indicatif::HumanCount;
 use serde_json::{Map, Value, json};
 
@@ -33,20 +33,11 @@ pub fn state(status: &Status) -> String {
     format!("{:?}", status.state).to_lowercase()
 }
 
-/// The change of plan that is under way.
-pub fn change(status: &Status) -> Option<String> {
-    let (title, awaited) = status.change.as_ref()?;
-    Some(format!(
-        "{title}: under way{}",
-        awaited.as_ref().map(|it| format!(", and waits for {it}")).unwrap_or_default()
-    ))
-}
-
-pub fn error(status: &Status) -> Option<&String> {
-    if let Some(Outcome::Failed(cause)) = &status.outcome { Some(cause) } else { None }
-}
-
-pub fn to_json(name: &str, Snapshot { master, status, waiting, application }: &Snapshot) -> Value {
+pub fn to_json(
+    name: &str,
+    Snapshot { master, status, waiting, application }: &Snapshot,
+    dashboard: Option<String>,
+) -> Value {
     let components = status.components.iter().map(|(name, it)| {
         let counts = json!({"in": it.received, "out": it.emitted, "acked": it.acked, "failed": it.failed, "late": it.late, "bad": it.bad, "metrics": it.metrics});
         (name.clone(), counts)
@@ -54,17 +45,17 @@ pub fn to_json(name: &str, Snapshot { master, status, waiting, application }: &S
     json!({
         "name": name,
         "state": status.state,
-        "error": error(status),
+        "error": status.error(),
         "master": {"pid": master},
         "application": application,
         "waiting": waiting,
-        "dashboard": null,
+        "dashboard": dashboard,
         "containers": status.containers,
         "instances": status.instances,
         "components": Map::from_iter(components),
         "checkpoints": status.checkpoints,
         "blocked": status.blocked,
-        "update": change(status),
+        "update": status.update(),
         "notices": Vec::from_iter(status.notices.iter().map(|it| &it.1)),
     })
 }
@@ -106,9 +97,9 @@ pub fn describe(name: &str, Snapshot { master, status, application, .. }: &Snaps
         parts
             .into_iter()
             .chain(notices)
-            .chain(change(status))
+            .chain(status.update())
             .chain(status.blocked.iter().map(blocked))
-            .chain(error(status).map(|it| format!("error: {it}"))),
+            .chain(status.error().map(|it| format!("error: {it}"))),
     )
     .join("\n\n")
 }

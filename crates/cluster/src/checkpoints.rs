@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ardea_master::Manifest;
+use ardea_state::StateFile;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -185,6 +186,36 @@ impl Checkpoints {
             folder,
             &Vec::from_iter(names.iter().map(String::as_str)),
         )
+    }
+
+    /// The latest dead letters of one component or of all, as JSON: at most this many of each instance's.
+    pub fn latest_letters(&self, only: Option<&str>, most: usize) -> Result<Vec<Vec<Vec<u8>>>> {
+        let chains = |manifest: &Manifest| {
+            let chosen =
+                manifest.components.iter().filter(|it| only.is_none_or(|only| only == it.0));
+            let chains = chosen.flat_map(|it| &it.1.instances).map(|it| &it.letters);
+            // Older files are larger, and are left out once they would take long.
+            let newest = |all: &Vec<StateFile>| {
+                let sizes = all
+                    .iter()
+                    .rev()
+                    .scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it.bytes)));
+                all[all.len() - sizes.take_while(|&it| it < 1 << 20).count()..].to_vec()
+            };
+            Vec::from_iter(chains.map(newest))
+        };
+        let (manifest, folder) =
+            self.pin(|it| chains(it).into_iter().flatten().map(|it| it.name).collect())?;
+        let latest = |files: Vec<StateFile>| {
+            let mut letters = std::collections::VecDeque::new();
+            ardea_state::file::merge(folder.path(), &files, |it| {
+                letters.truncate(most - 1);
+                letters.push_front(it.value.unwrap_or_default().to_vec());
+                Ok(())
+            })?;
+            Ok(letters.into())
+        };
+        chains(&manifest).into_iter().map(latest).collect()
     }
 
     /// A folder with some files of the newest manifest, which no running job can delete from.

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use ardea_master::{Command, Outcome, Status};
+use ardea_master::{Command, Insight, Outcome, Question, State, Status};
 use ardea_plan::{Problems, check_name, suggest};
 use ardea_runtime::link;
+use serde::de::DeserializeOwned;
 
-use crate::connection::{self, Connection, Tls, receive, send, within};
+use crate::connection::{self, Connection, Credentials, Tls, receive, send, within};
 use crate::master::Call;
-use crate::package::{LOGS, PACKAGE, Package, discard, is_hidden};
+use crate::package::{LOGS, PACKAGE, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{Registration, Registry};
 use crate::{Logs, Namespace, mistake};
@@ -20,8 +21,10 @@ const REVIVALS: u32 = 2;
 /// A wait for the scheduler needs no explaining until it is this long.
 const QUIET: Duration = Duration::from_millis(2500);
 
+/// How long a master has to answer, where what it last stored would do.
+const BRIEFLY: Duration = Duration::from_secs(3);
 /// A master that says nothing for this long is called again.
-pub(crate) const SILENCE: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// A topology's status, and who gave it.
 pub struct Snapshot {
@@ -41,6 +44,41 @@ impl From<Status> for Snapshot {
     }
 }
 
+impl Snapshot {
+    /// What `ardea why` says before its findings. Those get `--cluster` in their commands.
+    pub fn verdict(&mut self, name: &str, cluster: &str) -> String {
+        let (status, is_default) =
+            (&mut self.status, ["local", "local/default/default"].contains(&cluster));
+        status.findings.retain(|_| self.master.is_some());
+        for finding in status.findings.iter_mut().filter(|_| !is_default) {
+            finding.command += &format!(" --cluster {cluster}");
+        }
+        let state = format!("{:?}", status.state).to_lowercase();
+        match (&self.waiting, status.error()) {
+            (Some(waiting), _) => waiting.clone(),
+            (_, Some(error)) => format!("{name} has failed: {error}"),
+            _ if status.has_ended() => format!("{name} has {state}"),
+            _ if self.master.is_none() => {
+                format!("the master of {name} doesn't answer; see `ardea logs {name} master`")
+            }
+            _ if !status.findings.is_empty() => format!("{name} is {state}, but:"),
+            _ if status.state == State::Starting => format!("{name} is starting"),
+            _ => {
+                let loads =
+                    status.instances.iter().filter_map(|it| Some((it, it.load?.busy * 100.0)));
+                let busiest = loads.max_by(|one, other| one.1.total_cmp(&other.1));
+                let busiest = busiest.map(|(it, busy)| {
+                    format!(
+                        "; its busiest instance is {}[{}], at {busy:.0}%",
+                        it.component, it.index
+                    )
+                });
+                format!("nothing holds {name} back{}", busiest.unwrap_or_default())
+            }
+        }
+    }
+}
+
 /// One run of a topology.
 pub struct Client {
     pub(crate) namespace: Namespace,
@@ -48,6 +86,7 @@ pub struct Client {
     pub(crate) run: String,
     registry: Registry,
     pub(crate) platform: Box<dyn Platform>,
+    pub(crate) credentials: Option<Credentials>,
     revivals: u32,
     /// Why the scheduler was last yet to start a master.
     waiting: Option<String>,
@@ -67,13 +106,14 @@ impl Client {
             run,
             registry,
             platform,
+            credentials: None,
             revivals: REVIVALS,
             waiting: None,
             on_wait: None,
         }
     }
 
-    /// The id of its application, if YARN runs it.
+    /// The id of its application on YARN, or the name of its Deployment on Kubernetes.
     pub fn application(&self) -> Option<String> {
         (!self.namespace.is_local()).then(|| self.run.clone())
     }
@@ -123,18 +163,67 @@ impl Client {
 
     /// Its logs, from their start.
     pub fn logs(&self) -> Logs {
-        Logs::new(self.folder().join(LOGS))
+        Logs::new(self.folder().join(LOGS), !self.namespace.is_local())
     }
 
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
-        self.watch(None, Duration::from_secs(3), |_| true).or_else(|_| {
+        self.watch(None, BRIEFLY, |_| true).or_else(|_| {
             Ok(Snapshot {
                 waiting: self.waiting.take(),
                 application: self.application(),
                 ..self.read()?.status.into()
             })
         })
+    }
+
+    /// Asks its master, which has `patience` to answer.
+    pub fn ask<T: DeserializeOwned>(
+        &mut self,
+        question: Question,
+        patience: Duration,
+    ) -> Result<T> {
+        let call = Call::Ask(question);
+        let answer = self.with_master(patience, async |connection, _, _| {
+            send(connection, &call).await?;
+            within(patience.min(SILENCE), receive::<Result<T, String>>(connection)).await
+        })?;
+        let ended = |it: Status| {
+            format!("it has ended as {:?}; `ardea submit` starts it again", it.state).to_lowercase()
+        };
+        answer.map_err(ended).flatten().map_err(|it| mistake(&self.name, it))
+    }
+
+    /// Its status, with all that is measured if a master answers.
+    pub fn insight(&mut self) -> Result<(Snapshot, Insight)> {
+        let answer = self.ask::<Insight>(Question::Insight, BRIEFLY);
+        let Registration { status, master, .. } = self.read()?;
+        let master = master.filter(|_| answer.is_ok()).map(|it| it.pid);
+        let mut insight = answer.unwrap_or(Insight { status, ..Insight::default() });
+        let snapshot = Snapshot {
+            master,
+            waiting: self.waiting.take(),
+            ..std::mem::take(&mut insight.status).into()
+        };
+        Ok((snapshot, insight))
+    }
+
+    /// The URL of its master's dashboard, if it has one.
+    pub fn dashboard(&mut self) -> Result<Option<String>> {
+        Ok(self.read()?.master.and_then(|it| it.dashboard))
+    }
+
+    /// Something that only its processes and its owner know.
+    pub fn secret(&mut self) -> Result<Vec<u8>> {
+        Ok(self.credentials()?.key)
+    }
+
+    fn credentials(&mut self) -> Result<Credentials> {
+        let known = self
+            .credentials
+            .take()
+            .map_or_else(|| self.platform.read(&self.folder()).map(|it| it.credentials), Ok)?;
+        Ok(self.credentials.insert(known).clone())
     }
 
     /// Ends it, by force if no master answers.
@@ -210,10 +299,13 @@ impl Client {
                     link::check(&protocol)
                         .map_err(|it| mistake(&self.namespace, it.to_string()))?;
                     let master = master.context("it has no master yet")?;
-                    let tls = Tls::new(&Package::read(&self.folder())?.credentials)?;
+                    let (tls, address) = (
+                        Tls::new(&self.credentials()?)?,
+                        self.platform.reach(&self.run, &master.address)?,
+                    );
                     runtime.block_on(async {
                         let mut connection =
-                            within(patience.min(SILENCE), tls.connect(&master.address)).await?;
+                            within(patience.min(SILENCE), tls.connect(&address)).await?;
                         talk(&mut connection, master.pid, &mut heard_at).await.map(Ok)
                     })
                 });

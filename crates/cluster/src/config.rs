@@ -11,8 +11,11 @@ use ardea_volume::{join, scheme};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use crate::kubernetes::{self, Kubernetes};
+use crate::objects::bucket_of;
 use crate::platform::{Machine, Platform};
-use crate::state::{Folder, StateManager, ZooKeeper};
+use crate::state::{Bucket, Folder, StateManager, ZooKeeper};
+use crate::watching::{Dashboard, Metrics};
 use crate::yarn::{Hadoop, Yarn};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,6 +34,9 @@ pub struct Cluster {
     /// The master runs on the first.
     pub hosts: Vec<Host>,
     pub log_size: ByteSize,
+    pub dashboard: Dashboard,
+    pub metrics: Metrics,
+    pub kubernetes: kubernetes::Settings,
     /// The rest are for YARN.
     pub hadoop_conf: Option<PathBuf>,
     pub queue: Option<String>,
@@ -47,6 +53,7 @@ pub struct Cluster {
 enum Scheduler {
     Local,
     Yarn,
+    Kubernetes,
 }
 
 /// A place on this machine where the local scheduler starts processes.
@@ -82,6 +89,9 @@ impl Default for Cluster {
             kafka_properties: BTreeMap::new(),
             hosts: vec![Host::default()],
             log_size: ByteSize::mib(64),
+            dashboard: Dashboard::default(),
+            metrics: Metrics::default(),
+            kubernetes: kubernetes::Settings::default(),
             hadoop_conf: None,
             queue: None,
             node_label: None,
@@ -90,6 +100,15 @@ impl Default for Cluster {
             keytab: None,
             executable: None,
         }
+    }
+}
+
+impl Cluster {
+    /// Has this process use `s3` for the store's bucket.
+    pub fn reach_store(&self) {
+        bucket_of(&self.store)
+            .into_iter()
+            .for_each(|it| ardea_connectors::s3::configure(it.0, &self.s3));
     }
 }
 
@@ -117,7 +136,9 @@ impl Namespace {
             home().ok_or_else(|| option.problem("there is no home directory; set `ARDEA_HOME`"))?;
         let (path, mut clusters) = (
             home.join("clusters.yaml"),
-            BTreeMap::from(["local", "yarn"].map(|it| (it.to_owned(), Cluster::default()))),
+            BTreeMap::from(
+                ["local", "yarn", "kubernetes"].map(|it| (it.to_owned(), Cluster::default())),
+            ),
         );
         let file = Place::named(path.to_string_lossy());
         clusters.extend(read(&path, &file)?);
@@ -132,9 +153,25 @@ impl Namespace {
                 "`{name}` needs at least one host, each with a name of its own"
             )));
         }
-        let files = [&mut cluster.hadoop_conf, &mut cluster.keytab, &mut cluster.executable];
+        let Cluster { hadoop_conf, keytab, executable, dashboard, metrics, .. } = &mut cluster;
+        let files = [
+            hadoop_conf,
+            keytab,
+            executable,
+            &mut dashboard.keytab,
+            &mut dashboard.certificate,
+            &mut dashboard.key,
+            &mut metrics.file,
+        ];
         files.into_iter().flatten().for_each(|it| *it = home.join(&it));
-        let is_yarn = cluster.scheduler.map_or(name == "yarn", |it| it == Scheduler::Yarn);
+        let scheduler = *cluster.scheduler.get_or_insert(match name {
+            "yarn" => Scheduler::Yarn,
+            "kubernetes" => Scheduler::Kubernetes,
+            _ => Scheduler::Local,
+        });
+        let (is_yarn, is_kubernetes) =
+            (scheduler == Scheduler::Yarn, scheduler == Scheduler::Kubernetes);
+        cluster.kubernetes.pod_template.iter_mut().for_each(|it| *it = home.join(&it));
         let Cluster { hadoop_conf, queue, node_label, tags, principal, executable, .. } = &cluster;
         let has_yarn_keys = hadoop_conf.is_some()
             || executable.is_some()
@@ -152,6 +189,7 @@ impl Namespace {
         let or = |path: &Path, default| {
             if path.as_os_str().is_empty() { default } else { join(&home, path) }
         };
+        let has_store = !cluster.store.as_os_str().is_empty();
         cluster.store = or(
             &cluster.store,
             hadoop.as_ref().map_or(home.join("stores").join(name), Hadoop::home),
@@ -166,6 +204,10 @@ impl Namespace {
             _ if cluster.kafka.is_some() && !cfg!(feature = "kafka") => {
                 "needs Ardea built with `--features kafka`"
             }
+            _ if cluster.kubernetes != Default::default() && !is_kubernetes => {
+                "has keys that are for Kubernetes; add `scheduler: kubernetes`"
+            }
+            _ if is_kubernetes => kubernetes::mistake_in(&cluster, has_store),
             (true, ..) if !is_hdfs(&cluster.store) => {
                 "needs a `store` on HDFS, as in `hdfs://NAMENODE/PATH`, or an `fs.defaultFS` there"
             }
@@ -182,6 +224,7 @@ impl Namespace {
         if !mistake.is_empty() {
             return Err(file.problem(format!("`{name}` {mistake}")));
         }
+        cluster.reach_store();
         Ok(Self { name: name.to_owned(), key: format!("{role}/{environment}"), cluster, hadoop })
     }
 
@@ -197,13 +240,45 @@ impl Namespace {
 
     /// Whether its topologies run on this machine.
     pub fn is_local(&self) -> bool {
-        self.hadoop.is_none()
+        self.cluster.scheduler == Some(Scheduler::Local)
+    }
+
+    /// Whether they run in Pods.
+    pub fn is_kubernetes(&self) -> bool {
+        self.cluster.scheduler == Some(Scheduler::Kubernetes)
+    }
+
+    /// Its cluster's name, its role and its environment.
+    pub fn parts(&self) -> [&str; 3] {
+        let (role, environment) = self.key.split_once('/').unwrap_or_default();
+        [&self.name, role, environment]
+    }
+
+    /// What its cluster says of the dashboard and of metrics.
+    pub fn watching(&self) -> (&Dashboard, &Metrics) {
+        (&self.cluster.dashboard, &self.cluster.metrics)
+    }
+
+    /// Each namespace of its cluster that has had a topology.
+    pub fn siblings(&self) -> Result<Vec<Self>> {
+        let (runs, mut all) = (self.cluster.store.join("runs"), Vec::new());
+        let volume = ardea_volume::of(&runs)?;
+        for role in volume.list(&runs)? {
+            let keys = volume
+                .list(&runs.join(&role))?
+                .into_iter()
+                .map(|it| role.join(it).display().to_string());
+            all.extend(keys.map(|key| Self { key, ..self.clone() }));
+        }
+        all.sort_by(|one, other| one.key.cmp(&other.key));
+        Ok(all)
     }
 
     pub(crate) fn platform(&self) -> Result<Box<dyn Platform>> {
         Ok(match &self.hadoop {
             Some(hadoop) => Box::new(Yarn::new(hadoop.clone())?),
-            None => Box::new(Machine),
+            None if self.is_local() => Box::new(Machine),
+            None => Box::new(Kubernetes::new(self)?),
         })
     }
 
@@ -213,6 +288,9 @@ impl Namespace {
             #[cfg(feature = "kafka")]
             (_, Some(address)) => {
                 Box::new(crate::state::Kafka::new(address, self.cluster.kafka_properties.clone())?)
+            }
+            _ if let Some(place) = bucket_of(&self.cluster.store.join("registry")) => {
+                Box::new(Bucket::new(place, &self.cluster.s3)?)
             }
             _ => Box::new(Folder(self.cluster.store.join("registry"))),
         })
@@ -242,7 +320,8 @@ impl std::fmt::Display for Namespace {
     }
 }
 
-fn home() -> Option<PathBuf> {
+/// The folder of `clusters.yaml` and of all local state.
+pub fn home() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
     let data = || variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
     std::path::absolute(variable("ARDEA_HOME").or_else(|| Some(data()?.join("ardea")))?).ok()

@@ -147,13 +147,18 @@ impl Tls {
 
 /// Listens on any free port, with a queue long enough for all containers at once.
 pub fn listen(address: IpAddr) -> Result<(std::net::TcpListener, String)> {
+    listen_at(SocketAddr::new(address, 0))
+}
+
+/// The same on one port.
+pub fn listen_at(address: SocketAddr) -> Result<(std::net::TcpListener, String)> {
     let listen = || {
-        let address = SocketAddr::new(address, 0);
         let socket = Socket::new(
             socket2::Domain::for_address(address),
             socket2::Type::STREAM.nonblocking(),
             None,
         )?;
+        socket.set_reuse_address(address.port() != 0)?;
         socket.bind(&address.into()).and_then(|()| socket.listen(4096))?;
         let listener = std::net::TcpListener::from(socket);
         listener.local_addr().map(|address| (listener, address.to_string()))

@@ -7,6 +7,7 @@ mod commit;
 mod config;
 mod connection;
 pub mod container;
+pub mod kubernetes;
 mod local;
 mod logs;
 pub mod master;
@@ -17,21 +18,24 @@ mod platform;
 mod registry;
 mod resume;
 mod savepoint;
+mod shipper;
 pub mod state;
 mod submit;
 mod update;
+pub mod watching;
 pub mod yarn;
 
 pub use checkpoints::Checkpoints;
 pub use client::{Client, Snapshot};
-pub use config::Namespace;
+pub use config::{Namespace, home};
+pub use connection::listen_at;
 pub use logs::Logs;
 pub use resume::Choice;
 pub use savepoint::{Origin, Savepoint};
 pub use submit::{Manner, Started, submit};
 
 /// Writes a line to this process's log.
-fn log(line: impl std::fmt::Display) {
+pub fn log(line: impl std::fmt::Display) {
     let line =
         format!("{} {line}\n", humantime::format_rfc3339_millis(std::time::SystemTime::now()));
     // A full disk mustn't take the topology down through its log.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ardea_linux::process;
-use ardea_master::{Command, Event, Manifest, Master, Orders, Outcome, Status, Update};
+use ardea_master::{Command, Event, Manifest, Master, Orders, Outcome, Question, Status};
 use ardea_runtime::{Description, Input, Scheduler, clock, drive};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::connection::{self, Connection, Tls, converse, receive};
 use crate::local::{self, Local};
-use crate::package::{LEASH, PACKAGE, PLAN, Package, discard, read_json};
+use crate::package::{LEASH, PACKAGE, Package, discard};
 use crate::registry::{MasterAddress, Registration, Registry};
+use crate::watching::{Post, Run, Serve};
 use crate::{Checkpoints, commit, log};
 
 /// What a connection to the master is for.
@@ -28,12 +29,12 @@ pub(crate) enum Call {
     Container,
     /// Statuses go back, or a refusal.
     Watch(Option<Command>),
-    /// What the update would do goes back, or a refusal.
-    Preview(Box<Update>),
+    /// The answer goes back, or a refusal.
+    Ask(Question),
 }
 
 /// Runs the master of the run in this folder, under the local scheduler.
-pub fn main(folder: &Path) -> Result<()> {
+pub fn main(folder: &Path, serve: Serve) -> Result<()> {
     let package = Package::read(folder)?;
     package.logs().named("master").keep();
     local::keep_touching(&package)?;
@@ -43,18 +44,40 @@ pub fn main(folder: &Path) -> Result<()> {
     }
     let scheduler = |address| Local::new(package.clone(), address, sender.clone());
     let host = package.namespace.cluster.hosts[0].address;
-    lead(&package, host, (sender.clone(), inputs), scheduler, || {
+    let port = package.namespace.cluster.dashboard.port;
+    let seat = Seat {
+        host,
+        listens_at: host,
+        http: connection::listen_at((host, port).into())?.0,
+        proxy: None,
+        serve,
+        plan: Package::plan,
+    };
+    lead(&package, seat, (sender.clone(), inputs), scheduler, || {
         local::kill(&package.run, |_| true)
     })?;
     discard(&folder.join(PACKAGE));
     Ok(())
 }
 
+/// What a scheduler gives a master.
+pub(crate) struct Seat {
+    /// Where the others find it.
+    pub host: IpAddr,
+    pub listens_at: IpAddr,
+    pub http: TcpListener,
+    /// As [`Post::proxy`].
+    pub proxy: Option<(Vec<IpAddr>, String)>,
+    pub serve: Serve,
+    /// Reads a revision's.
+    pub plan: fn(&Package, &str) -> Result<Description>,
+}
+
 /// Leads a run until it has ended. The `scheduler` is made with the master's address, and
 /// `wind_up` is called before the end is recorded.
 pub(crate) fn lead<S: Scheduler>(
     package: &Package,
-    host: IpAddr,
+    Seat { host, listens_at, http, proxy, serve, plan }: Seat,
     (sender, inputs): (mpsc::Sender<Input>, mpsc::Receiver<Input>),
     scheduler: impl FnOnce(String) -> S,
     wind_up: impl Fn(),
@@ -62,9 +85,13 @@ pub(crate) fn lead<S: Scheduler>(
     process::set_name("master");
     process::raise_file_limit();
 
-    let (listener, address) = connection::listen(host)?;
+    let listener = connection::listen(listens_at)?.0;
+    let address = SocketAddr::new(host, listener.local_addr()?.port()).to_string();
+    let scheme = if host.is_loopback() { "http" } else { "https" };
+    let dashboard =
+        Some(format!("{scheme}://{}/", SocketAddr::new(host, http.local_addr()?.port())));
     let mut registry = Registry::open(&package.namespace, &package.name)?;
-    let own = Some(MasterAddress { address: address.clone(), pid: std::process::id() });
+    let own = Some(MasterAddress { address: address.clone(), pid: std::process::id(), dashboard });
     let claim = |it: &mut Registration| {
         (it.epoch, it.master) = (it.epoch + 1, own.clone());
         true
@@ -78,9 +105,12 @@ pub(crate) fn lead<S: Scheduler>(
         runtime.block_on(tls.serve(listener, move |it| answer(it, calls.clone())))
     });
 
-    let read = |revision: &String| {
-        Ok((revision.clone(), read_json(&package.shared(revision).join(PLAN))?))
-    };
+    // The job matters more than its dashboard.
+    if let Err(error) = serve(Post { listener: http, run: Run(Arc::new(package.clone())), proxy }) {
+        log(format!("there is no dashboard: {error:#}"));
+    }
+
+    let read = |revision: &String| Ok((revision.clone(), plan(package, revision)?));
     let plans = record.revisions().map(read).collect::<Result<HashMap<String, Description>>>()?;
     let store = Checkpoints::open(&package.namespace, &package.name)?;
     let (claimed, manifest) = claim_manifest(&store, &mut registry, package, epoch)?;
@@ -191,10 +221,10 @@ async fn answer(mut connection: Connection, master: mpsc::Sender<Input>) -> Resu
             };
             converse(connection, outgoing, Duration::MAX, hear).await
         }
-        Call::Preview(update) => {
-            let (answer, preview) = tokio::sync::oneshot::channel();
-            tell(Input::Preview(update, Box::new(|it| drop(answer.send(it)))))?;
-            connection::send(&mut connection, &preview.await?).await
+        Call::Ask(question) => {
+            let (sender, answer) = tokio::sync::oneshot::channel();
+            tell(Input::Ask(Box::new(move |it| drop(sender.send(it.answer(&question))))))?;
+            connection::send(&mut connection, &answer.await?).await
         }
         Call::Watch(command) => {
             let (statuses, outgoing) = watch::channel(None::<Result<Arc<Status>, String>>);

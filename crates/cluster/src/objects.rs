@@ -5,16 +5,15 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
+use ardea_connectors::s3::client;
 use ardea_volume::{Volume, found, scheme};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
 /// Files go to and from a bucket in parts of this size.
 const PART: usize = 8 << 20;
@@ -31,24 +30,17 @@ pub trait Objects: Send + Sync {
     fn download(&self, path: &str, file: &mut File) -> Result<bool>;
 }
 
+/// The bucket in an S3 URL, and the path in it.
+pub fn bucket_of(url: &Path) -> Option<(&str, &str)> {
+    url.to_str()?.strip_prefix("s3://")?.split_once('/')
+}
+
 pub fn open(root: &Path, s3: &BTreeMap<String, String>) -> Result<Box<dyn Objects>> {
-    let bucket = root.to_str().and_then(|it| it.strip_prefix("s3://")?.split_once('/'));
-    let objects: Arc<dyn ObjectStore> = match (bucket, scheme(root)) {
+    let objects: Arc<dyn ObjectStore> = match (bucket_of(root), scheme(root)) {
         (None, Some(_)) => return Ok(Box::new(Mounted(ardea_volume::of(root)?, root.to_owned()))),
         (None, None) => Arc::new(LocalFileSystem::new_with_prefix(root)?.with_fsync(true)),
         (Some((bucket, prefix)), _) => {
-            // Whoever calls tries again, and says meanwhile what is wrong.
-            let retry = RetryConfig {
-                max_retries: 2,
-                retry_timeout: Duration::from_secs(5),
-                ..RetryConfig::default()
-            };
-            let mut builder =
-                AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-            for (key, value) in s3 {
-                builder = builder.with_config(key.parse::<AmazonS3ConfigKey>()?, value);
-            }
-            Arc::new(PrefixStore::new(builder.build()?, Key::parse(prefix)?))
+            Arc::new(PrefixStore::new(client(bucket, s3)?, Key::parse(prefix)?))
         }
     };
     Ok(Box::new(Bucket(objects, crate::connection::runtime()?)))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ardea_runtime::{Log, Program};
+use ardea_runtime::{Description, Log, Program};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,11 @@ impl Package {
 
     pub fn read_revision(folder: &Path, revision: &str) -> Result<Self> {
         read_json(&folder.join(PACKAGE).join(revision).join(SETTINGS))
+    }
+
+    /// The plan of one of the run's revisions.
+    pub fn plan(&self, revision: &str) -> Result<Description> {
+        read_json(&self.shared(revision).join(PLAN))
     }
 
     /// The run's folder.

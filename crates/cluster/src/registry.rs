@@ -29,6 +29,8 @@ pub struct Registration {
 pub struct MasterAddress {
     pub address: String,
     pub pid: u32,
+    #[serde(default)]
+    pub dashboard: Option<String>,
 }
 
 impl Registration {

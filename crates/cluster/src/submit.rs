@@ -11,7 +11,7 @@ use ardea_master::Outcome;
 use ardea_runtime::{Description, Program, link};
 
 use crate::connection::Credentials;
-use crate::package::{LEASH, LOGS, PACKAGE, PLAN, Package, SETTINGS, discard, is_hidden};
+use crate::package::{LEASH, LOGS, PACKAGE, Package, discard, is_hidden};
 use crate::platform::{Life, Platform};
 use crate::registry::{FORMAT, Registration, Registry};
 use crate::{Checkpoints, Choice, Client, Namespace, Origin, mistake, resume};
@@ -161,8 +161,7 @@ fn stage(
         platform.ship(package)?;
         volume.create(&folder.join(KEPT), &mut std::io::empty())?;
     }
-    package.write(SETTINGS, &serde_json::to_vec(package)?)?;
-    package.write(PLAN, &serde_json::to_vec(description)?)?;
+    platform.write(package, description)?;
     let leash = package.foreground.then(|| File::create(package.file(LEASH))).transpose()?;
     leash.iter().try_for_each(File::lock)?;
     Ok(leash)

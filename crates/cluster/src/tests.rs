@@ -69,6 +69,16 @@ fn the_store_conforms() {
 }
 
 #[test]
+fn a_bucket_conforms_on_s3() {
+    let server = ardea_services::S3::start().unwrap();
+    let settings = server.variables().into_iter().filter(|it| it.0.starts_with("AWS"));
+    let settings = settings.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    conform(|| {
+        crate::state::Bucket::new((ardea_services::S3::BUCKET, "registry"), &settings).unwrap()
+    });
+}
+
+#[test]
 fn zookeeper_conforms() {
     let server = ardea_services::ZooKeeper::start().unwrap();
     let address = format!("{}/a/deep/root", server.address);

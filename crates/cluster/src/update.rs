@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use ardea_master::{Command, Preview, Status, Update};
+use ardea_master::{Command, Preview, Question, Status, Update};
 use ardea_runtime::{Description, Program};
 
 use crate::checkpoints::{Checkpoints, PLANS, seal};
-use crate::connection::{receive, send, within};
-use crate::master::Call;
-use crate::package::{PACKAGE, PLAN, Package, SETTINGS, discard};
-use crate::{Client, Snapshot, mistake};
+use crate::package::{PACKAGE, Package, discard};
+use crate::{Client, Snapshot};
 
 /// How long it waits for a master that is being replaced.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -28,15 +26,7 @@ impl Client {
 
     /// What an update would do.
     pub fn preview(&mut self, update: &Update) -> Result<Preview> {
-        let call = Call::Preview(Box::new(update.clone()));
-        let answer = self.with_master(PATIENCE, async |connection, _, _| {
-            send(connection, &call).await?;
-            within(crate::client::SILENCE, receive::<Result<Preview, String>>(connection)).await
-        })?;
-        let ended = |it: Status| {
-            format!("it has ended as {:?}; `ardea submit` starts it again", it.state).to_lowercase()
-        };
-        answer.map_err(ended).flatten().map_err(|it| mistake(&self.name, it))
+        self.ask(Question::Preview(Box::new(update.clone())), PATIENCE)
     }
 
     /// Gives a revision a package beside the run's first.
@@ -52,12 +42,11 @@ impl Client {
             program,
             working_directory: std::env::current_dir()?.into(),
             heartbeat_timeout: description.plan.settings.heartbeat_timeout,
-            ..Package::read(&self.folder())?
+            ..self.platform.read(&self.folder())?
         };
         ardea_volume::of(&self.folder())?.make_folder(&package.shared(revision), true)?;
         self.platform.ship(&mut package)?;
-        package.write(PLAN, &serde_json::to_vec(description)?)?;
-        package.write(SETTINGS, &serde_json::to_vec(&package)?)?;
+        self.platform.write(&package, description)?;
         let definition = seal(&ardea_master::Definition::of(&description.plan))?;
         Checkpoints::open(&self.namespace, &self.name)?
             .create(PLANS, revision, &definition)

@@ -1,6 +1,6 @@
 //! Buckets as a volume, for paths like `s3://BUCKET/PATH`. The `AWS_*` variables say how to reach them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -21,6 +21,28 @@ const PIECE: (u64, u64) = (256 << 10, 8 << 20);
 /// Has this process understand such paths.
 pub fn mount() {
     ardea_volume::mount("s3", Arc::new(S3::default()));
+}
+
+/// Gives a bucket settings, over those of the environment, before it is first used.
+pub fn configure(bucket: &str, settings: &BTreeMap<String, String>) {
+    SETTINGS.lock().expect("no panic under this lock").insert(bucket.to_owned(), settings.clone());
+}
+
+static SETTINGS: Mutex<BTreeMap<String, BTreeMap<String, String>>> = Mutex::new(BTreeMap::new());
+
+/// A client of a bucket, with these settings over those of the environment.
+pub fn client(bucket: &str, settings: &BTreeMap<String, String>) -> Result<AmazonS3, Error> {
+    // Whoever calls tries again, and says meanwhile what is wrong.
+    let retry = RetryConfig {
+        max_retries: 2,
+        retry_timeout: Duration::from_secs(5),
+        ..RetryConfig::default()
+    };
+    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    settings
+        .iter()
+        .try_fold(builder, |it, (key, value)| key.parse().map(|key| it.with_config(key, value)))?
+        .build()
 }
 
 #[derive(Default)]
@@ -53,14 +75,8 @@ impl S3 {
             self.0.lock().expect("no panic under this lock"),
         );
         if !buckets.contains_key(name) {
-            // Whoever calls tries again, and says meanwhile what is wrong.
-            let retry = RetryConfig {
-                max_retries: 2,
-                retry_timeout: Duration::from_secs(5),
-                ..RetryConfig::default()
-            };
-            let store =
-                AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build()?;
+            let settings = SETTINGS.lock().expect("no panic under this lock").get(name).cloned();
+            let store = client(name, &settings.unwrap_or_default())?;
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             buckets.insert(name.to_owned(), Arc::new(Bucket(store, runtime)));
         }
@@ -131,8 +147,15 @@ impl Volume for S3 {
         Err(ErrorKind::Unsupported.into())
     }
 
-    fn remove(&self, _: &Path) -> io::Result<()> {
-        Err(ErrorKind::Unsupported.into())
+    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let (bucket, key) = self.locate(path)?;
+        bucket.ask(bucket.0.put(&key, bytes.to_vec().into())).map(drop)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let (bucket, key) = self.locate(path)?;
+        self.list(path)?.iter().try_for_each(|it| self.remove(&path.join(it)))?;
+        found(bucket.ask(bucket.0.delete(&key))).map(drop)
     }
 
     fn can_append(&self) -> bool {

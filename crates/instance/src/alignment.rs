@@ -63,7 +63,7 @@ impl Alignment {
         self.stirred = true;
         let lane = &mut self.lanes[at];
         match marker {
-            Marker::Begin(_) => {}
+            Marker::Begin(_) | Marker::Probe(_) => {}
             Marker::Barrier(checkpoint) => {
                 self.expect(checkpoint);
                 self.lanes[at].at_barrier = checkpoint == self.newest && self.pending;

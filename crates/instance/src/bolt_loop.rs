@@ -182,7 +182,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
     fn pass(&mut self, inlet: &mut Inlet, at: usize, origin: &Origin) -> Result<Instant> {
         let Inlet { reader, wire, assembler, .. } = inlet;
         let (board, salt) = (self.executor.outbox.instance.board.clone(), wire.salt());
-        let started = self.pace.begin();
+        let (started, stalled) = (self.pace.begin(), board.stalled.read());
         if let Some(heat) = self.heat.as_mut().filter(|it| it.due <= started) {
             heat.sample(reader, (self.executor.shape, origin), &*self.wiring.link)?;
         }
@@ -218,6 +218,10 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         if let Some(frame @ Frame { kind: FrameKind::Marker, body }) = reader.frame(0) {
             match Marker::decode(body)? {
                 Marker::Begin(_) => self.alignment.lanes[at].overtaken = true,
+                Marker::Probe(sent_at) => {
+                    reader.advance(frame.size());
+                    self.executor.outbox.hear_probe(sent_at);
+                }
                 marker => {
                     self.alignment.hear(at, marker);
                     if matches!(marker, Marker::End(_)) {
@@ -229,6 +233,8 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         }
         let now = Instant::now();
         if frames > 0 {
+            let own = (now - started).saturating_sub(board.stalled.read().saturating_sub(stalled));
+            board.execute.record(frames as u64, own);
             self.throughput.record(frames, now - started);
             self.unflushed_since.get_or_insert(started);
         }
@@ -292,6 +298,7 @@ impl<'a, B: Bolt> BoltLoop<'a, B> {
         self.executor.outbox.instance.place(String::new)?;
         let outbox = &mut self.executor.outbox;
         outbox.publish();
+        outbox.show(now)?;
         match self.publisher {
             Some(_) if self.unflushed_since.is_some_and(|it| now - it > SINK_FLUSH) => {
                 self.settle()?

@@ -39,6 +39,7 @@ mod time;
 mod trees;
 mod tuple;
 mod value;
+mod watch;
 mod wiring;
 
 pub use anyhow::{Error, Result};

@@ -16,6 +16,8 @@ pub enum Marker {
     Idle(Timestamp),
     /// There will be no more tuples. This was the newest time in the writer's sources.
     End(Timestamp),
+    /// It left a spout at this time by the clock, with the tuples around it.
+    Probe(Timestamp),
 }
 
 /// Whether a checkpoint is one at which the job stops.
@@ -31,6 +33,7 @@ impl Marker {
             Self::Watermark(time) => (2, time.0 as u64),
             Self::Idle(time) => (3, time.0 as u64),
             Self::End(time) => (4, time.0 as u64),
+            Self::Probe(time) => (5, time.0 as u64),
         };
         let mut body = [kind; 9];
         body[1..].copy_from_slice(&number.to_le_bytes());
@@ -47,6 +50,7 @@ impl Marker {
             Self::Watermark(time),
             Self::Idle(time),
             Self::End(time),
+            Self::Probe(time),
         ];
         all.get(usize::from(kind)).copied().ok_or(Malformed)
     }

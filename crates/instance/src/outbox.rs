@@ -13,6 +13,7 @@ use crate::grouping::Route;
 use crate::inbox::Inbox;
 use crate::marker::Marker;
 use crate::tuple::{Emit, Origin};
+use crate::watch::Watch;
 use crate::wiring::{Assignment, Link, Wire, Wiring, Word};
 use crate::{Fatal, Instance, Timestamp};
 
@@ -20,8 +21,8 @@ use crate::{Fatal, Instance, Timestamp};
 const AMPLE: usize = 64;
 
 #[repr(align(128))]
-struct Outlet {
-    writer: Writer,
+pub struct Outlet {
+    pub writer: Writer,
     salt: u64,
 }
 
@@ -32,12 +33,13 @@ pub struct Outbox {
     pub returns: Returns,
     /// For each stream, its readers.
     pub routes: Vec<Vec<Route>>,
-    outlets: Vec<Outlet>,
+    pub outlets: Vec<Outlet>,
+    pub watch: Watch,
     chosen: Vec<usize>,
     emitted: u64,
     /// How many of those are on the board.
     published: u64,
-    link: Arc<dyn Link>,
+    pub link: Arc<dyn Link>,
     /// The last watermark that it sent and whether it was idle, if its tuples have event time.
     watermark: Option<(Timestamp, bool)>,
 }
@@ -78,6 +80,7 @@ impl Outbox {
             returns,
             routes,
             outlets,
+            watch: Watch::new(wiring.component()),
             chosen: Vec::new(),
             emitted: 0,
             published: 0,

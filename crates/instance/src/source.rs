@@ -75,6 +75,11 @@ pub trait Source: Clone + Send + Sync + 'static {
         Ok((self.partitions()?, Duration::from_secs(5)))
     }
 
+    /// How much of a partition with no end is there to read after a position, if that is known without waiting.
+    fn backlog(&self, _partition: &Self::Partition, _position: &Self::Position) -> Option<u64> {
+        None
+    }
+
     /// Hears that the job will never again need what lies before these positions. A call may be left out.
     fn commit(&mut self, _positions: &[(Self::Partition, Self::Position)]) -> Result<()> {
         Ok(())

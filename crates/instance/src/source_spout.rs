@@ -208,6 +208,13 @@ impl<S: Source> Reading<'_, S> {
                 sending.outbox.send_watermark(watermark, idle)?;
             }
             if self.marked_at > self.lag.1 + LAG_EVERY {
+                let backlogs = self
+                    .parts
+                    .open()
+                    .filter_map(|it| self.source.backlog(&it.partition, &it.position));
+                let backlog =
+                    backlogs.reduce(u64::saturating_add).map_or(0, |it| it.saturating_add(1));
+                sending.outbox.instance.board.backlog.store(backlog, Relaxed);
                 let (lag, told) = (self.parts.lag(), self.lag.0.take());
                 self.lag = (lag.clone(), self.marked_at);
                 lag.filter(|it| told.as_ref() != Some(it))

@@ -216,6 +216,7 @@ impl<S: Spout> SpoutLoop<'_, S> {
             self.context.check_stop()?;
             let now = Instant::now();
             board.take(Order::Checkpoint);
+            self.context.sending.outbox.show(now)?;
             self.read_acks(now)?;
             self.follow_master()?;
             if board.take(Order::FailPending) {
@@ -287,6 +288,8 @@ impl<S: Spout> SpoutLoop<'_, S> {
         (self.hooks.after_pass)(self.spout, &mut self.context.sending, self.next == Next::More)?;
         self.context.board.acked.fetch_add(acked as u64, Relaxed);
         self.context.sending.outbox.publish();
+        self.context.sending.outbox.send_probe(started);
+        self.context.sending.outbox.show(started)?;
         let wait = self.idle.filter(|_| calls == 1).map_or(IDLE.0, |it| IDLE.1.min(it * 2));
         self.idle = (self.next == Next::Idle).then_some(wait);
         self.next = self.idle.map_or(self.next, |wait| Next::At(started + wait));

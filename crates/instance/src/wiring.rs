@@ -82,6 +82,8 @@ pub enum Word {
     HotKey(Option<(String, u8)>),
     /// Where a source stands in event time.
     Lag(Lag),
+    /// Some tuples that it has emitted, each as its stream and JSON.
+    Samples(Vec<(String, String)>),
 }
 
 /// An instance's line to its stream manager.

@@ -22,12 +22,12 @@ pub struct Queue {
     /// The rest of the last batch, with the next at its end.
     taken: Vec<*mut native::rd_kafka_message_t>,
     waker: Box<Waker>,
-    _consumer: Arc<Consumer>,
+    consumer: Arc<Consumer>,
 }
 
 // SAFETY: librdkafka's queues and messages may be used from any thread.
 unsafe impl Send for Queue {}
-// SAFETY: no method takes a shared reference.
+// SAFETY: no method that takes a shared reference touches the messages.
 unsafe impl Sync for Queue {}
 
 /// A message, or news of the partition at an offset.
@@ -58,7 +58,7 @@ impl Queue {
         let queue =
             unsafe { native::rd_kafka_queue_get_partition(client, topic.as_ptr(), partition) };
         let (taken, waker) = (Vec::with_capacity(BATCH), Box::new(waker));
-        let this = Self { queue: NonNull::new(queue)?, taken, waker, _consumer: consumer.clone() };
+        let this = Self { queue: NonNull::new(queue)?, taken, waker, consumer: consumer.clone() };
         // SAFETY: the queue is valid, and the waker stays where it is until `drop` has ended the calls.
         unsafe {
             native::rd_kafka_queue_forward(queue, ptr::null_mut());
@@ -69,6 +69,23 @@ impl Queue {
             );
         }
         Some(this)
+    }
+
+    /// The offset after a partition's last message, as the broker last gave it.
+    pub fn end(&self, topic: &str, partition: i32) -> Option<i64> {
+        let (client, topic, mut range) =
+            (self.consumer.client().native_ptr(), CString::new(topic).ok()?, (-1, -1));
+        // SAFETY: all of these outlive the call.
+        unsafe {
+            native::rd_kafka_get_watermark_offsets(
+                client,
+                topic.as_ptr(),
+                partition,
+                &mut range.0,
+                &mut range.1,
+            )
+        };
+        (range.1 >= 0).then_some(range.1)
     }
 
     /// The next message, if it is here.

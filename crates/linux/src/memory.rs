@@ -129,3 +129,13 @@ pub fn capacity() -> u64 {
     let machine = rustix::system::sysinfo();
     group.trim().parse().unwrap_or(u64::MAX).min(machine.totalram * u64::from(machine.mem_unit))
 }
+
+/// Whether the kernel has killed a process of this container for lack of memory, since this was last asked.
+pub fn has_run_out() -> bool {
+    static KILLS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+    let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+    let text = String::from_iter(files.map(|it| std::fs::read_to_string(it).unwrap_or_default()));
+    let kills = text.lines().find_map(|it| it.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0);
+    // Only the first process of a container can be sure that the group is its own.
+    std::process::id() == 1 && KILLS.swap(kills, std::sync::atomic::Ordering::Relaxed) < kills
+}

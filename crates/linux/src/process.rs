@@ -219,3 +219,23 @@ pub fn write_stdout(mut lines: &[u8]) -> io::Result<()> {
     let _ = fcntl_lock(&stdout, FlockOperation::Unlock);
     written
 }
+
+/// The CPU time that a process has used, and the bytes that it has in memory.
+pub fn usage(id: u32) -> Option<(Duration, u64)> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let fields = Vec::from_iter(stat.rsplit(')').next()?.split_whitespace());
+    let [user, system, pages] = [11, 12, 21].map(|at| fields.get(at)?.parse::<u64>().ok());
+    let time =
+        Duration::from_secs(user? + system?) / rustix::param::clock_ticks_per_second() as u32;
+    Some((time, pages? * rustix::param::page_size() as u64))
+}
+
+/// This machine's name.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The ids of this process's user and group.
+pub fn owner() -> (u32, u32) {
+    (process::geteuid().as_raw(), process::getegid().as_raw())
+}

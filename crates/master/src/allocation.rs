@@ -88,6 +88,7 @@ impl Master {
         // It may be a successor's. The save is how this master would learn that it has one.
         self.save();
         self.released.insert(grant.clone(), self.now);
+        self.tally("containers_released");
         self.actions.push_back(Action::Release(grant));
     }
 
@@ -141,6 +142,7 @@ impl Master {
             None => self.request(id),
             Some(_) if self.is_stopping(id) => self.lose(id, None),
             Some(_) if container.begun => {
+                self.tally("heartbeats_expired");
                 self.lose(id, Some(Exit::HostLost(format!("it was silent for {timeout:?}"))))
             }
             Some(_) => {
@@ -171,6 +173,7 @@ impl Master {
         }
         self.set_deadline(id, if host.is_some() { AFFINITY } else { PATIENCE });
         self.wanted.insert(id);
+        self.tally(if host.is_some() { "preferred_host_requests" } else { "any_host_requests" });
         let size = self.size(id);
         if self.slots[id].requests == 3 {
             self.notice(format!("container {id} waits for room on the cluster, for {size}"));
@@ -192,6 +195,9 @@ impl Master {
             return self.release(grant.id);
         };
         self.wanted.remove(&id);
+        if self.slots[id].requests == 1 {
+            self.tally("preferred_host_matches");
+        }
         self.grants.insert(grant.id.clone(), id);
         self.record.containers[id].generation += 1;
         let revision = self.stages().find(|it| it.0.uses(id)).map(|it| it.1.shape.revision.clone());
@@ -204,6 +210,22 @@ impl Master {
             self.stage.plan.settings.heartbeat_timeout.saturating_add(self.launch_time),
         );
         self.save();
+    }
+
+    pub(crate) fn placed(&mut self, grant: &str, host: String) {
+        let granted =
+            self.grants.get(grant).and_then(|&id| self.record.containers[id].grant.as_mut());
+        if granted.is_some_and(|it| std::mem::replace(&mut it.host, host.clone()) != host) {
+            self.save();
+        }
+    }
+
+    /// The containers that the scheduler is yet to start, and why.
+    pub(crate) fn unstarted(&self) -> impl Iterator<Item = String> {
+        let slots = self.slots.iter().enumerate().filter(|it| it.1.report.is_none());
+        slots.filter_map(|(id, it)| {
+            Some(format!("container {id} is yet to start: {}", it.waiting.as_ref()?))
+        })
     }
 
     pub(crate) fn leave(&mut self, grant: &str, cause: &str) {
@@ -244,6 +266,12 @@ impl Master {
         let has_failed = matches!(exit, Some(Exit::Failed(_)));
         let (now, container) = (self.now, &mut self.record.containers[id]);
         let Some(Grant { id: grant, host, .. }) = container.grant.take() else { return };
+        let tally = match exit {
+            None => "containers_completed",
+            Some(Exit::Failed(_)) => "containers_failed",
+            Some(_) => "containers_lost",
+        };
+        *self.observer.tallies.entry(tally).or_default() += 1;
         let begun = std::mem::take(&mut container.begun);
         container.recovering |= begun && !is_new;
         (container.restarting, container.sequence) = (false, 0);

@@ -308,6 +308,7 @@ impl Master {
         (self.manifest, self.blocked) = (manifest, None);
         for number in 0..self.regions.len() {
             if self.regions[number].phase == Phase::Committing {
+                self.observe_checkpoint(self.regions[number].began);
                 self.conclude(number);
             }
         }

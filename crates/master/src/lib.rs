@@ -11,8 +11,10 @@ mod diagnosis;
 mod load;
 mod manifest;
 mod master;
+mod observer;
 mod orders;
 mod protocol;
+mod questions;
 mod readiness;
 mod record;
 mod retry;
@@ -22,14 +24,17 @@ mod supervision;
 mod update;
 
 pub use allocation::{Exit, Grant, Request};
-pub use ardea_transport::Counts;
+pub use ardea_transport::{Counts, Durations};
 pub use definition::{Definition, Difference};
 pub use diagnosis::{Cause, Finding};
 pub use manifest::{Manifest, Saved};
 pub use master::{Action, Command, Event, Master};
+pub use observer::{Checkpoint, Reading, Sample};
 pub use protocol::{
     ContainerPlan, Crash, Identity, InstanceReport, Life, Load, Marks, Orders, Peer, Report, Start,
+    Vitals,
 };
+pub use questions::{Insight, Question};
 pub use record::{Outcome, Record};
 pub use status::{ContainerStatus, InstanceStatus, State, Status};
 pub use update::{Preview, Update};

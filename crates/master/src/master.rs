@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::autoscale::Scaler;
 use crate::checkpoints::{Region, STOP, regions};
+use crate::observer::{Observer, keep};
 use crate::record::Book;
 use crate::stage::Stage;
 use crate::{Exit, Grant, Identity, Manifest, Orders, Outcome, Record, Report, Request, Update};
@@ -25,6 +26,10 @@ const NOTICES: usize = 100;
 pub enum Event {
     /// The scheduler has granted a container.
     Granted(Grant),
+    /// The grant with this id, which was given before it had a host, has this one.
+    Placed(String, String),
+    /// What was launched in the grant with this id is yet to start, for this reason.
+    Waiting(String, String),
     /// The grant with this id is over.
     Exited(String, Exit),
     /// The grant with this id will soon be taken away, for this reason.
@@ -90,6 +95,8 @@ pub(crate) struct Slot {
     pub asked_at: Duration,
     /// When to ask again, to give it up, or to stop waiting for it to stop.
     pub deadline: Duration,
+    /// Why the scheduler is yet to start it.
+    pub waiting: Option<String>,
     pub report: Option<Report>,
     pub confirmed: u64,
     /// Its instances' back-offs have been seen to up to this time.
@@ -112,6 +119,7 @@ pub struct Master {
     /// A checkpoint above this number is wanted now.
     pub(crate) hurry: u64,
     pub(crate) scaler: Scaler,
+    pub(crate) observer: Observer,
     pub(crate) epoch: u64,
     pub(crate) record: Record,
     pub(crate) manifest: Manifest,
@@ -169,6 +177,7 @@ impl Master {
             change_by: now,
             hurry: 0,
             scaler: Scaler::default(),
+            observer: Observer::default(),
             regions: Vec::new(),
             manifest,
             committing: None,
@@ -252,6 +261,13 @@ impl Master {
         self.advance(now);
         match event {
             Event::Granted(grant) => self.granted(grant),
+            Event::Placed(grant, host) => self.placed(&grant, host),
+            Event::Waiting(grant, cause) => {
+                self.grants
+                    .get(&grant)
+                    .into_iter()
+                    .for_each(|&id| self.slots[id].waiting = Some(cause.clone()));
+            }
             Event::Exited(grant, exit) => self.exited(grant, exit),
             Event::Leaving(grant, cause) => self.leave(&grant, &cause),
             Event::Refused(id, cause) => self.refused(id, cause),
@@ -383,6 +399,7 @@ impl Master {
         let notices = &mut self.record.notices;
         notices.push_back((notices.back().map_or(1, |last| last.0 + 1), text));
         notices.drain(..notices.len().saturating_sub(NOTICES));
+        keep(&mut self.observer.notice_times, self.now, NOTICES);
         self.save();
     }
 

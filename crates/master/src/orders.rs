@@ -25,6 +25,7 @@ impl Master {
             losses: self.record.book.losses.clone(),
             marks: (0..self.stage.plan.components.len()).map(|it| self.marks(it)).collect(),
             confirmed: self.slots[id].confirmed,
+            sampled: self.sampled(id),
             paused: self.record.paused,
             stop,
             ..Orders::default()

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ardea_plan::{Channel, InstanceId, Lag, LogicalPlan, Position};
 use ardea_state::{Attempt, Preload, Snapshot};
-use ardea_transport::Counts;
+use ardea_transport::{Counts, Durations};
 use serde::{Deserialize, Serialize};
 
 /// One launch of a container. A later generation fences the earlier ones.
@@ -80,6 +80,10 @@ pub struct InstanceReport {
     pub ready: Option<(u64, Result<u64, String>)>,
     /// How hard it has lately worked.
     pub load: Option<Load>,
+    /// What else is measured of it.
+    pub vitals: Vitals,
+    /// Some tuples that it has emitted, while they are wanted: each with a number that grows, its stream and JSON.
+    pub samples: Vec<(u64, (String, String))>,
     /// The key that a large percentage of its tuples have.
     pub hot_key: Option<(String, u8)>,
     /// Where a source stands in event time.
@@ -106,6 +110,27 @@ pub struct Load {
     pub stalled: f64,
     /// Tuples a second: those that a bolt has taken, or a spout has read.
     pub rate: f64,
+}
+
+/// What is measured of an instance only to be shown. Rates are those of its last two seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    /// Tuples emitted in a second.
+    pub out: f64,
+    /// Dead letters in a second.
+    pub set_aside: f64,
+    /// The cores that its process uses.
+    pub cpu: f64,
+    /// The bytes that this has in memory.
+    pub memory: u64,
+    /// In microseconds.
+    pub watermark: Option<u64>,
+    /// What a source says that it has yet to read.
+    pub backlog: Option<u64>,
+    /// For each tuple, since it was first started in its container.
+    pub execute: Durations,
+    /// From a spout to here, for each probe.
+    pub latency: Durations,
 }
 
 /// Where a component's region stands.
@@ -203,6 +228,8 @@ pub struct Orders {
     pub marks: Vec<Marks>,
     /// The positions and finishes of the reports up to this one are recorded.
     pub confirmed: u64,
+    /// The instances that are to tell of their tuples.
+    pub sampled: Vec<InstanceId>,
     /// Pause the spouts.
     pub paused: bool,
     /// Stop the instances.

@@ -26,7 +26,7 @@ pub(crate) struct Stage {
     /// Without its partitions.
     pub plan: LogicalPlan,
     /// By component.
-    partitions: Vec<Vec<Partition>>,
+    pub partitions: Vec<Vec<Partition>>,
     pub placement: Placement,
     /// The job model: by component and index, the partitions that each instance reads.
     pub shares: Vec<Vec<Vec<Share>>>,

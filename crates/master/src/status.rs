@@ -1,5 +1,6 @@
 //! How a topology is doing, as users see it.
 
+use ardea_plan::{Component, Kind};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +39,8 @@ pub struct Status {
     pub instances: Vec<InstanceStatus>,
     /// Each component's name, and the sum of its instances' counts.
     pub components: Vec<(String, Counts)>,
+    /// For each component: its kind, and the name and the grouping of each that it reads.
+    pub graph: Vec<(Kind, Vec<(String, String)>)>,
     /// How many checkpoints the job has committed.
     pub checkpoints: u64,
     /// What keeps it from the next.
@@ -90,6 +93,18 @@ pub struct InstanceStatus {
 }
 
 impl Status {
+    /// Why it has failed, if it has.
+    pub fn error(&self) -> Option<&String> {
+        if let Some(Outcome::Failed(cause)) = &self.outcome { Some(cause) } else { None }
+    }
+
+    /// Words for the change of plan that is under way.
+    pub fn update(&self) -> Option<String> {
+        let (title, awaited) = self.change.as_ref()?;
+        let awaited = awaited.as_ref().map(|it| format!(", and waits for {it}"));
+        Some(format!("{title}: under way{}", awaited.unwrap_or_default()))
+    }
+
     /// Whether nothing of the topology runs any more.
     pub fn has_ended(&self) -> bool {
         matches!(self.state, State::Stopped | State::Finished | State::Failed)
@@ -125,13 +140,26 @@ impl Master {
         let instances = instances.filter_map(|it| {
             Some(format!("{}: {}", plan.label(it), self.current(it)?.blocked.as_ref()?))
         });
-        regions.chain([&self.blocked]).flatten().cloned().chain(instances).collect()
+        regions
+            .chain([&self.blocked])
+            .flatten()
+            .cloned()
+            .chain(self.unstarted())
+            .chain(instances)
+            .collect()
     }
 
     /// A snapshot.
     pub fn status(&self) -> Status {
         let names = self.stage.plan.components.iter().map(|it| it.name.clone());
+        let node = |it: &Component| {
+            (
+                it.kind,
+                it.inputs.iter().map(|it| (it.from.clone(), it.grouping.to_string())).collect(),
+            )
+        };
         let mut status = Status {
+            graph: self.stage.plan.components.iter().map(node).collect(),
             state: self.state(),
             outcome: self.record.outcome.clone(),
             components: names.zip(self.record.book.counts.clone()).collect(),

@@ -48,6 +48,7 @@ impl Master {
             }
         }
         self.hear_change(&report);
+        self.observe(&report);
         let stopped = report.stopped;
         self.slots[id].report = Some(report);
         self.owed.insert(id);

@@ -29,7 +29,7 @@ pub struct Value<'a> {
     pub key: &'a str,
     /// Where the key is.
     pub key_at: Spot,
-    node: &'a Node,
+    pub node: &'a Node,
 }
 
 /// A map whose keys have been checked.

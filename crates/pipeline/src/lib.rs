@@ -21,6 +21,7 @@ mod topology;
 mod transform;
 mod uses;
 mod variables;
+mod written;
 
 pub use builtin::{check_outputs, run};
 pub use schema::json_schema;

@@ -233,6 +233,7 @@ fn outline<'a>(entry: Value<'a>, plan: &mut LogicalPlan) -> Option<(Keys<'a>, &'
     let kind = kind.map(|position| &USES[position]);
     let mut component =
         Component::new(entry.key, kind.map_or(Kind::Source, |it| it.kind), entry.key_place());
+    crate::written::collect("", entry.node, &mut component.written);
     let is_foreign = kind.is_some_and(Use::is_foreign);
     let part = keys.as_ref().filter(|_| is_foreign).and_then(crate::foreign::part);
     part.iter().for_each(|it| it.describe(&mut component));

@@ -148,6 +148,9 @@ pub struct Component {
     pub sets_aside: bool,
     /// The settings that give its state or its output their meaning, by name.
     pub definition: BTreeMap<String, String>,
+    /// Its keys as they were written, to be shown: variables aren't filled in, and secrets are hidden.
+    #[serde(default)]
+    pub written: BTreeMap<String, String>,
     /// How it weakens exactly-once, as words that follow its name.
     pub caveat: Option<String>,
 }
@@ -182,6 +185,7 @@ impl Component {
             expiry: None,
             sets_aside: false,
             definition: BTreeMap::new(),
+            written: BTreeMap::new(),
             caveat: None,
         }
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ardea_master::{
-    Action, Command, Event, Identity, Manifest, Master, Orders, Preview, Record, Report, Request,
-    State, Status, Update,
+    Action, Command, Event, Identity, Manifest, Master, Orders, Record, Report, Request, State,
+    Status,
 };
 
 /// The least time between two statuses of the same state.
@@ -50,8 +50,8 @@ pub enum Input {
     Report(Report, Box<dyn Fn(Orders) + Send>),
     /// A client, which hears nothing until its command is recorded.
     Watch(Option<Command>, Watcher),
-    /// A client that asks what an update would do.
-    Preview(Box<Update>, Box<dyn FnOnce(Result<Preview, String>) + Send>),
+    /// A client's question, which changes no decision.
+    Ask(Box<dyn FnOnce(&mut Master) + Send>),
 }
 
 /// The time since 1970. It never goes back within a process.
@@ -123,8 +123,8 @@ pub fn drive(
                     replies.insert(report.peer.identity, reply);
                     Event::Report(report)
                 }
-                Input::Preview(update, answer) => {
-                    answer(master.preview(&update));
+                Input::Ask(ask) => {
+                    ask(&mut master);
                     continue;
                 }
                 Input::Watch(command, mut watcher) => {

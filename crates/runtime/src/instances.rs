@@ -209,6 +209,7 @@ impl Instances {
                 member.board.give(Order::FailPending);
             }
             member.pause(orders.paused);
+            member.board.sampled.store(orders.sampled.contains(instance), Relaxed);
             if let Some((_, closing)) = orders.leave.as_ref().filter(|it| self.leave != Some(it.0))
             {
                 closing.contains(instance).then(|| member.board.give(Order::Close));

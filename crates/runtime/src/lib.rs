@@ -11,6 +11,7 @@ mod instances;
 pub mod link;
 mod log;
 mod member;
+mod meter;
 mod program;
 mod stage;
 mod store;

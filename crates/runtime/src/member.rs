@@ -1,6 +1,5 @@
 //! One instance, as its stream manager knows it: what it reports, and whether it is between two attempts.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
@@ -9,14 +8,16 @@ use std::time::{Duration, Instant};
 
 use ardea_instance::hosting::{Assignment, Word};
 use ardea_linux::process;
-use ardea_master::{InstanceReport, Life, Load, Marks};
+use ardea_master::{InstanceReport, Life, Marks};
 use ardea_state::Preload;
 use ardea_transport::{Board, Order, Shared};
 
+use crate::meter::Meter;
+
 /// An instance that hasn't left its attempt this long after it was told to is killed.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-/// The time between two readings of a load, which spans two of those.
-const READING: Duration = Duration::from_millis(950);
+/// How many of its latest samples a report has.
+const SAMPLES: usize = 20;
 
 /// What an instance is to preload. Its attendant hands it over, and keeps its files meanwhile.
 pub type Wanted = Arc<Mutex<Option<Preload>>>;
@@ -40,15 +41,14 @@ pub struct Member {
     pub was_killed: bool,
     pub wanted: Wanted,
     pub fetching: Option<JoinHandle<()>>,
-    /// Each with the time that it had waited for work and for its readers, and its tuples.
-    readings: VecDeque<(Instant, [Duration; 2], u64)>,
+    meter: Meter,
 }
 
 impl Member {
     pub fn new(board: Shared<Board>) -> Self {
         board.clear();
         let (report, stage, finish, positions, leaving, next) = Default::default();
-        let (parked, was_killed, wanted, fetching, readings) = Default::default();
+        let (parked, was_killed, wanted, fetching, meter) = Default::default();
         Self {
             board,
             report,
@@ -61,7 +61,7 @@ impl Member {
             was_killed,
             wanted,
             fetching,
-            readings,
+            meter,
         }
     }
 
@@ -120,24 +120,11 @@ impl Member {
         };
         let has_finished = !report.finished && board.finished.load(SeqCst);
         report.counts = board.counts();
-        if self.readings.back().is_none_or(|it| it.0.elapsed() >= READING) {
-            let (now, waits) = (
-                Instant::now(),
-                [&board.idle, &board.stalled].map(ardea_transport::Stopwatch::read),
-            );
-            let counts = &report.counts;
-            let tuples =
-                if is_spout { counts.emitted + counts.late + counts.bad } else { counts.received };
-            let first = (self.readings.len() == 2).then(|| self.readings.pop_front()).flatten();
-            self.readings.push_back((now, waits, tuples));
-            let is_at_work = matches!(report.life, Life::Running(_));
-            report.load = first.filter(|_| is_at_work).map(|(since, before, earlier)| {
-                let [idle, stalled] = [0, 1]
-                    .map(|it| waits[it].saturating_sub(before[it]).div_duration_f64(now - since));
-                let rate = tuples.saturating_sub(earlier) as f64 / (now - since).as_secs_f64();
-                let round = |part: f64| (part.clamp(0.0, 1.0) * 1000.0).round() / 1000.0;
-                Load { busy: round(1.0 - idle - stalled), stalled: round(stalled), rate }
-            });
+        if self.meter.is_due() {
+            self.meter.read(board, is_spout, report);
+        }
+        if !board.sampled.load(Relaxed) {
+            report.samples.clear();
         }
         if has_finished {
             (report.finished, self.finish) = (true, Some(sequence + 1));
@@ -147,7 +134,7 @@ impl Member {
 
     /// Starts its report again, for an attempt or an incarnation.
     pub fn begin(&mut self, report: InstanceReport) {
-        self.readings.clear();
+        self.meter = Meter::default();
         self.report = Some(report);
     }
 
@@ -198,6 +185,14 @@ impl Member {
             Word::Blocked(cause) => (report.blocked, report.is_down) = (cause, false),
             Word::Down(cause) => (report.blocked, report.is_down) = (Some(cause), true),
             Word::HotKey(key) => report.hot_key = key,
+            Word::Samples(new) => {
+                let numbers = report
+                    .samples
+                    .last()
+                    .map_or(crate::clock().as_micros() as u64, |it| it.0 + 1)..;
+                report.samples.extend(numbers.zip(new));
+                report.samples.drain(..report.samples.len().saturating_sub(SAMPLES));
+            }
             Word::Lag(lag) => report.lag = Some(lag),
         }
     }

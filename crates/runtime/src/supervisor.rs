@@ -204,6 +204,9 @@ pub fn explain(status: ExitStatus) -> String {
     match (status.signal(), status.code()) {
         (_, Some(code)) => format!("its process exited with status {code}"),
         (Some(6), _) => "its process aborted (SIGABRT)".to_owned(),
+        (Some(9), _) if memory::has_run_out() => {
+            "its process was killed, since its container ran out of memory; raise the `memory` of its components".to_owned()
+        }
         (Some(9), _) => {
             "its process was killed (SIGKILL), by hand or for lack of memory".to_owned()
         }

@@ -83,7 +83,8 @@ impl Kerberos {
         run(kinit.arg("-kt").arg(self.keytab()).arg(Self::USER))
     }
 
-    pub(crate) fn service_keytab(&self) -> PathBuf {
+    /// The keytab of the services.
+    pub fn service_keytab(&self) -> PathBuf {
         self.path("services.keytab")
     }
 

@@ -119,18 +119,21 @@ impl S3 {
         let names = ["s3", "filer", "master", "volume"]
             .into_iter()
             .flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
+        // In the namespaces of a Kubernetes cluster, Pods reach it too.
+        let host = std::env::var("NODE_IP").unwrap_or("127.0.0.1".to_owned());
         let options = "server -s3 -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.port.iceberg=0 -master.telemetry=false \
                        -master.volumeSizeLimitMB=256 -volume.max=100 -master.raftHashicorp -master.electionTimeout=300ms \
                        -master.heartbeatInterval=100ms -s3.localSocket=s3.sock -filer.localSocket=filer.sock";
         let mut weed = Command::new("weed");
         weed.args(options.split_whitespace())
+            .arg(format!("-s3.ip.bind={host}"))
             .args(names.zip(&ports).map(|(name, port)| format!("-{name}={port}")));
         weed.envs([("AWS_ACCESS_KEY_ID", Self::SECRET), ("AWS_SECRET_ACCESS_KEY", Self::SECRET)]);
         weed.current_dir(&folder)
             .stdout(Stdio::null())
             .stderr(fs::File::create(folder.path().join("log"))?);
         let server = weed.spawn().context("can't start `weed`; install SeaweedFS")?;
-        let mut this = Self { endpoint: format!("http://127.0.0.1:{}", ports[0]), server, folder };
+        let mut this = Self { endpoint: format!("http://{host}:{}", ports[0]), server, folder };
         // The filer takes plain HTTP, and a folder under `buckets` is a bucket.
         let has_bucket = || {
             let (mut socket, mut answer) =
@@ -143,7 +146,7 @@ impl S3 {
                 .write_all(request.as_bytes())
                 .and_then(|()| socket.read_to_string(&mut answer))
                 .ok()?;
-            TcpStream::connect(("127.0.0.1", ports[0])).ok().filter(|_| answer.contains(" 201 "))
+            TcpStream::connect((&*host, ports[0])).ok().filter(|_| answer.contains(" 201 "))
         };
         let deadline = Instant::now() + Duration::from_secs(120);
         while has_bucket().is_none() {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Doorbell, Reason, Stopwatch};
+use crate::{Doorbell, Histogram, Reason, Stopwatch};
 
 /// A request that stands on a board until its instance takes it.
 #[derive(Clone, Copy)]
@@ -58,6 +58,16 @@ pub struct Board {
     pub idle: Stopwatch,
     /// The time that it has waited for its readers.
     pub stalled: Stopwatch,
+    /// How long it has taken for each tuple, without those waits.
+    pub execute: Histogram,
+    /// How long tuples have taken from their spouts to here.
+    pub latency: Histogram,
+    /// One more than the microseconds of its watermark, or 0.
+    pub watermark: AtomicU64,
+    /// One more than what a source says that it has yet to read, or 0.
+    pub backlog: AtomicU64,
+    /// It is to tell of some of the tuples that it emits.
+    pub sampled: AtomicBool,
     /// What a bolt is to preload has changed.
     pub preload: AtomicBool,
     /// The component's code has run to its end.
@@ -215,7 +225,10 @@ impl Board {
     /// Clears all of it, for another instance.
     pub fn clear(&self) {
         self.reset();
-        self.published.store(0, Relaxed);
+        [&self.published, &self.watermark, &self.backlog]
+            .iter()
+            .for_each(|it| it.store(0, Relaxed));
+        [&self.execute, &self.latency].into_iter().for_each(Histogram::clear);
         self.orders.store(0, Relaxed);
         self.metrics.iter().for_each(|it| it.name_len.store(0, Relaxed));
     }

@@ -28,6 +28,7 @@ impl Stopwatch {
 
     /// The sum.
     pub fn read(&self) -> Duration {
-        Duration::from_nanos(self.at(now()) / 2)
+        let value = self.0.load(Relaxed);
+        Duration::from_nanos(if value & 1 == 1 { self.at(now()) } else { value } / 2)
     }
 }

@@ -66,6 +66,11 @@ pub trait Volume: Send + Sync {
         true
     }
 
+    /// Has a file hold bytes, of which it may hold the start already.
+    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(path, 0, bytes)
+    }
+
     /// All of a file.
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();

@@ -204,6 +204,14 @@ impl Config {
         ids.split(',').map(str::trim).map(address).collect()
     }
 
+    /// The addresses of the web proxy, which is part of each ResourceManager unless it has its own.
+    pub fn proxies(&self) -> Vec<String> {
+        let own = self
+            .get("yarn.web-proxy.address")
+            .map(|it| vec![if it.contains(':') { it } else { it + ":9099" }]);
+        own.unwrap_or_else(|| self.resource_managers("address", 8032).unwrap_or_default())
+    }
+
     /// The host of the first ResourceManager.
     pub fn resource_manager_host(&self) -> Result<String> {
         let addresses = self.resource_managers("address", 8032)?;

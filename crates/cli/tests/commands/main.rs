@@ -2,11 +2,14 @@
 
 mod chaos;
 mod clicks;
+mod conformance;
 mod connectors;
+mod dashboard;
 mod faults;
 mod files;
 mod harness;
 mod job;
+mod kubernetes;
 mod languages;
 mod lifecycle;
 mod multilang;

@@ -1,11 +1,13 @@
 //! Where topologies are registered: a map whose values change only by compare-and-set.
 
+mod bucket;
 mod folder;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod zookeeper;
 
 use anyhow::Result;
+pub use bucket::Bucket;
 pub use folder::Folder;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;

@@ -4,8 +4,7 @@
 //! A node copies only the executables and Hadoop's settings. Each process reads the rest from
 //! the run's folder, so no argument or value of a topology's passes through a shell.
 
-pub(crate) mod logs;
-mod roles;
+pub(crate) mod roles;
 mod scheduler;
 mod submit;
 mod tokens;

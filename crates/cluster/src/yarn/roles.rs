@@ -1,11 +1,9 @@
 //! The two processes that a NodeManager starts.
 
-use std::io::{Read, Write};
-use std::net::{IpAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use ardea_linux::process;
@@ -13,15 +11,15 @@ use ardea_master::{Identity, Outcome};
 use ardea_runtime::Log;
 use ardea_yarn::{Config, Driver, Event, Keytab, Outcome as End};
 
-use super::logs::Shipper;
 use super::scheduler::{Allocator, Ledger};
 use super::{FOLDER, Hadoop, KEYTAB, PRINCIPAL_KEY, REVISION, tokens};
+use crate::connection;
 use crate::container::Site;
+use crate::master::Seat;
 use crate::package::{PACKAGE, Package, discard};
 use crate::registry::Registry;
-
-const PAGE: &str = "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n\
-                    This is an Ardea topology. `ardea status NAME --cluster yarn` shows how it is doing.\n";
+use crate::shipper::Shipper;
+use crate::watching::Serve;
 
 /// What a container finds when it starts.
 struct Node {
@@ -65,35 +63,30 @@ impl Node {
         let logs = Log { path: folder.clone().into(), ..package.logs() };
         process::redirect(&logs.named(log).open()?, true)?;
         logs.named(log).keep();
-        let shipper = Shipper::start(&logs, &package);
+        let shipper = Shipper::start(&logs, &package, None);
         work(&package, logs, &shipper)
             .inspect_err(|error| drop(fs::write(folder.join("stderr"), format!("{error:#}\n"))))
     }
 }
 
-/// Serves the tracking URL, which anyone can reach and so shows nothing of the topology.
-fn track(host: IpAddr) -> Result<String> {
-    let listener = TcpListener::bind((host, 0))?;
-    let url = format!("http://{}/", listener.local_addr()?);
-    thread::spawn(move || {
-        for mut socket in listener.incoming().flatten() {
-            let request = socket
-                .set_read_timeout(Some(Duration::from_secs(1)))
-                .and_then(|()| socket.read(&mut [0; 16 << 10]));
-            let _ = request.and_then(|_| socket.write_all(PAGE.as_bytes()));
-        }
-    });
-    Ok(url)
-}
-
 /// Runs the master as an ApplicationMaster. If it returns before the run has ended, YARN starts another.
-pub fn master() -> Result<()> {
+pub fn master(serve: Serve) -> Result<()> {
     let (node, (sender, inputs)) = (Node::find()?, mpsc::channel());
     let ledger = Ledger::new(sender.clone());
     // An attempt that has been written off learns so here, before it has touched anything.
     let hearer = ledger.clone();
+    let ((http, address), config) = (connection::listen(node.host)?, &node.hadoop.config);
+    let proxies = config
+        .proxies()
+        .into_iter()
+        .filter_map(|it| it.to_socket_addrs().ok())
+        .flatten()
+        .map(|it| it.ip());
+    let proxy = Some((proxies.collect(), env::var("USER").unwrap_or_default()));
+    let seat =
+        Seat { host: node.host, listens_at: node.host, http, proxy, serve, plan: Package::plan };
     let (driver, survivors) =
-        Driver::register(&node.hadoop.config, &track(node.host)?, move |it| hearer.hear(it))?;
+        Driver::register(config, &format!("http://{address}/"), move |it| hearer.hear(it))?;
     survivors.into_iter().for_each(|it| ledger.hear(Event::Survived(it)));
     node.work("master", |package, _, shipper| {
         let (shipment, credentials) =
@@ -101,7 +94,7 @@ pub fn master() -> Result<()> {
         let allocator =
             |address| Allocator { driver: driver.clone(), ledger, shipment, credentials, address };
         let led =
-            crate::master::lead(package, node.host, (sender, inputs), allocator, || shipper.ship());
+            crate::master::lead(package, seat, (sender, inputs), allocator, || shipper.ship());
         let entry = Registry::open(&package.namespace, &package.name)?.read()?;
         let (end, words) = match entry.filter(|it| it.run == package.run).map(|it| it.status) {
             Some(status) if !status.has_ended() => return led,

@@ -1,15 +1,13 @@
 //! The commands' side of YARN: staging, submitting, and asking after an application.
 
-use std::any::Any;
 use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ardea_master::Outcome;
 use ardea_plan::suggest;
-use ardea_runtime::{Description, clock};
+use ardea_runtime::Description;
 use ardea_volume::{Volume, found};
 use ardea_yarn::{
     Application, Client, Life as Stage, Outcome as End, Refusal, Report, Resource, Size,
@@ -18,14 +16,12 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{ARDEA, Hadoop, KEYTAB, PRINCIPAL_KEY, SITE, explain, size_of, tokens};
 use crate::mistake;
-use crate::package::{Package, discard};
+use crate::package::Package;
 use crate::platform::{Life, Platform};
 
 const MASTER: Size = Size { megabytes: 256, cores: 1 };
 /// A site's own limit is lower.
 const ATTEMPTS: (u32, Duration) = (100, Duration::from_secs(300));
-/// A turn that lasts this long is taken to be that of a submit which was cut off.
-const TURN: Duration = Duration::from_secs(10);
 /// How long a master has to unregister, after it has recorded the end.
 const FAREWELL: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(50);
@@ -33,20 +29,6 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Yarn {
     hadoop: Hadoop,
     client: Client,
-}
-
-struct Turn(PathBuf);
-
-impl Turn {
-    fn of(runs: &Path) -> PathBuf {
-        runs.join(".turn")
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        discard(&self.0);
-    }
 }
 
 impl Yarn {
@@ -115,26 +97,6 @@ impl Platform for Yarn {
             most.megabytes, most.cores
         );
         Err(mistake(&plan.name, message))
-    }
-
-    fn take_turn(&self, runs: &Path) -> Result<Box<dyn Any>> {
-        let (hdfs, path, mut holder) = (&self.hadoop.hdfs, Turn::of(runs), (None, Instant::now()));
-        while !hdfs.create(&path, &mut io::empty())? {
-            std::thread::sleep(POLL * 4);
-            match found(hdfs.info(&path))?.map(|it| it.modified) {
-                made if made != holder.0 => holder = (made, Instant::now()),
-                _ if holder.1.elapsed() > TURN => hdfs.remove(&path)?,
-                _ => {}
-            }
-        }
-        Ok(Box::new(Turn(path)))
-    }
-
-    fn is_taken(&self, runs: &Path) -> bool {
-        self.hadoop
-            .hdfs
-            .info(&Turn::of(runs))
-            .is_ok_and(|it| clock().as_secs().abs_diff(it.modified.0 as u64) < 60)
     }
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {

@@ -283,6 +283,15 @@ impl<P: Parse> Source for Reader<P> {
         Some(partition.start)
     }
 
+    fn backlog(&self, partition: &Partition, position: &Position) -> Option<u64> {
+        let (queue, is_at_end) = self.session.0.as_ref()?.queues.get(partition)?;
+        if *is_at_end {
+            Some(0)
+        } else {
+            u64::try_from(queue.end(&partition.topic, partition.number)? - position.next?).ok()
+        }
+    }
+
     fn grows(&self) -> bool {
         self.follows
     }

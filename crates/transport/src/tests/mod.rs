@@ -251,3 +251,21 @@ fn credit_is_some_tens_of_milliseconds_of_work() {
     (0..20).for_each(|_| pace.record(1, Duration::from_millis(10)));
     assert!((3..=5).contains(&pace.window(1)), "it follows a bolt that turns slow");
 }
+
+#[test]
+fn a_histogram_knows_each_quantile_to_within_a_half() {
+    let arena = crate::Arena::create(1).unwrap().0;
+    for seed in 0..50 {
+        let (histogram, mut random) = (&arena.boards()[0].execute, fastrand::Rng::with_seed(seed));
+        let before = histogram.read();
+        let mut all = Vec::from_iter((0..1000).map(|_| random.u64(2..1 << (5 + seed / 2))));
+        all.iter().for_each(|&it| histogram.record(3, std::time::Duration::from_nanos(3 * it)));
+        all.sort_unstable();
+        let new = histogram.read().since(&before);
+        assert_eq!(new.below(16), 3 * all.partition_point(|&it| it < 16) as u64);
+        for (part, exact) in [(0.5, all[499]), (0.99, all[989])] {
+            let ratio = new.quantile(part).unwrap() * 1e9 / exact as f64;
+            assert!((0.66..=1.51).contains(&ratio), "{seed}: {ratio}");
+        }
+    }
+}

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use super::*;
+use crate::dashboard::curl;
 
 const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 
@@ -15,6 +16,7 @@ fn commands_and_mistakes_on_yarn() {
         update,
         storm,
         python,
+        conform,
         docs,
         mistakes,
         arguments_and_failures,
@@ -97,6 +99,41 @@ fn python(Site { home, .. }: &Site) {
         rows.len() == 1010 && rows.contains(&json!({"word": "größe", "count": LINES})),
         "{rows:?}"
     );
+}
+
+fn conform(site @ Site { home, .. }: &Site) {
+    site.configure("dashboard: {roles: {default: {operators: [dr.who]}}}");
+    crate::conformance::conform(home, crate::conformance::kill_process, |_| {
+        let status = home.status("conform");
+        let proxy = format!(
+            "http://{}/proxy/{}/",
+            site.hadoop.web_address(),
+            status["application"].as_str().unwrap()
+        );
+        let (code, page) = curl(&proxy, &[]);
+        assert!(code == 200 && page.contains("<script nonce="), "{code} {page}");
+        let topology = serde_json::from_str::<Value>(
+            &curl(&format!("{proxy}api/v1/topologies/conform"), &[]).1,
+        )
+        .unwrap();
+        assert_eq!(
+            (&topology["state"], &topology["may_operate"]),
+            (&json!("running"), &json!(false))
+        );
+        // Its own port trusts a name only from the proxy's address, and then only for a look.
+        let own = status["dashboard"].as_str().unwrap().split('?').next().unwrap().to_owned()
+            + "api/v1/topologies/conform";
+        assert_eq!(curl(&own, &["-b", "proxy-user=dr.who", "--interface", "127.0.9.9"]).0, 401);
+        assert_eq!(curl(&own, &["-b", "proxy-user=stranger", "--interface", "127.0.0.1"]).0, 403);
+        assert_eq!(
+            curl(
+                &(own + "/kill"),
+                &["-b", "proxy-user=dr.who", "--interface", "127.0.0.1", "-XPOST"]
+            )
+            .0,
+            403
+        );
+    });
 }
 
 fn update(site @ Site { home, .. }: &Site) {

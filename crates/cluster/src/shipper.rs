@@ -4,7 +4,8 @@
 //! Each process has its own series of files, in which a line is its log's name, a tab and its text.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -14,12 +15,15 @@ use ardea_runtime::{Log, clock};
 use ardea_volume::found;
 
 use crate::Logs;
+use crate::logs::skip_to_tail;
 use crate::package::{LOGS, Package, discard};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const BATCH: usize = 4 << 20;
-/// The files that are kept of a series.
+/// How many times `log_size` is kept of a series.
 const KEPT: u64 = 4;
+/// Where a file can't be added to, it is written again each time, until it has this many bytes.
+const REWRITTEN: u64 = 1 << 20;
 
 struct Series {
     /// Its files' path, up to their number.
@@ -28,6 +32,9 @@ struct Series {
     number: u64,
     len: u64,
     unsent: Vec<u8>,
+    /// All of a file that is written again each time.
+    file: Vec<u8>,
+    mirror: Option<File>,
 }
 
 impl Series {
@@ -37,18 +44,27 @@ impl Series {
 
     /// Tries until it works, since the lines have been read for good.
     fn send(&mut self) {
-        let path = self.path(self.number);
-        while !self.unsent.is_empty()
-            && ardea_volume::of(&path)
-                .and_then(|it| it.write_at(&path, self.len, &self.unsent))
-                .is_err()
+        let (path, new) = (self.path(self.number), std::mem::take(&mut self.unsent));
+        let Some(volume) = ardea_volume::of(&path).ok().filter(|_| !new.is_empty()) else { return };
+        let _ = self.mirror.as_mut().map(|it| it.write_all(&new));
+        let (appends, size) =
+            (volume.can_append(), if volume.can_append() { self.limit } else { REWRITTEN });
+        self.file.extend(new.iter().filter(|_| !appends));
+        while if appends {
+            volume.write_at(&path, self.len, &new)
+        } else {
+            volume.replace(&path, &self.file)
+        }
+        .is_err()
         {
             thread::sleep(PERIOD);
         }
-        self.len += std::mem::take(&mut self.unsent).len() as u64;
-        if self.len > self.limit {
-            (self.number, self.len) = (self.number + 1, 0);
-            self.number.checked_sub(KEPT).inspect(|&old| discard(&self.path(old)));
+        self.len += new.len() as u64;
+        if self.len > size {
+            (self.number, self.len, self.file) = (self.number + 1, 0, Vec::new());
+            self.number
+                .checked_sub(KEPT * self.limit.div_ceil(size.max(1)))
+                .inspect(|&old| discard(&self.path(old)));
         }
     }
 }
@@ -57,8 +73,8 @@ impl Series {
 pub struct Shipper(Arc<Mutex<(Logs, Series)>>);
 
 impl Shipper {
-    /// Ships the logs in a folder from now on.
-    pub fn start(logs: &Log, package: &Package) -> Self {
+    /// Ships the logs in a folder from now on, and copies them to `mirror`.
+    pub fn start(logs: &Log, package: &Package, mirror: Option<File>) -> Self {
         let name = format!("{:013}-{:08x}", clock().as_millis(), fastrand::u32(..));
         let series = Series {
             stem: package.folder().join(LOGS).join(name),
@@ -66,8 +82,10 @@ impl Shipper {
             number: 0,
             len: 0,
             unsent: Vec::new(),
+            file: Vec::new(),
+            mirror,
         };
-        let this = Self(Arc::new(Mutex::new((Logs::new(logs.path.clone().into()), series))));
+        let this = Self(Arc::new(Mutex::new((Logs::new(logs.path.clone().into(), false), series))));
         let shipper = this.clone();
         thread::spawn(move || {
             loop {
@@ -98,7 +116,7 @@ impl Shipper {
 
 /// Visits the whole lines that lie beyond the offsets, and moves those on.
 pub fn read(
-    folder: &Path,
+    (folder, tail): (&Path, u64),
     offsets: &mut HashMap<PathBuf, u64>,
     mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -107,10 +125,19 @@ pub fn read(
         let Some(mut file) = found(volume.open(&folder.join(&name)))?.map(BufReader::new) else {
             continue;
         };
-        let offset = offsets.entry(name).or_default();
-        file.seek(SeekFrom::Start(*offset))?;
+        let (len, offset) = (file.get_ref().info()?.len, offsets.entry(name).or_default());
+        *offset = if *offset == 0 {
+            skip_to_tail(&mut file, len, tail)?
+        } else {
+            file.seek(SeekFrom::Start(*offset))?
+        };
         line.clear();
-        while file.read_until(b'\n', &mut line)? > 0 && line.pop() == Some(b'\n') {
+        // An object that is being written again is read the next time.
+        let mut next = |line: &mut _| {
+            file.read_until(b'\n', line)
+                .or_else(|it| if volume.can_append() { Err(it) } else { Ok(0) })
+        };
+        while next(&mut line)? > 0 && line.pop() == Some(b'\n') {
             let (name, text) =
                 line.split_at(line.iter().position(|&it| it == b'\t').unwrap_or_default());
             visit(&String::from_utf8_lossy(name), text.get(1..).unwrap_or_default())?;

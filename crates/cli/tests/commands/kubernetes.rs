@@ -1,0 +1,224 @@
+//! Topologies on a real Kubernetes. `cargo xtask test kubernetes` runs these in that cluster's namespaces.
+
+use std::process::Command;
+use std::{env, fs};
+
+use ardea_services::S3;
+use serde_json::{Value, json};
+
+use crate::conformance::{Count, conform, restarts};
+use crate::dashboard::curl;
+use crate::harness::*;
+
+const ENDLESS: &str =
+    "components:\n  in: {use: generate, rate: 100, fields: {n: n}}\n  out: {use: stdout, from: in}";
+
+fn kubectl(words: &str) -> String {
+    String::from_utf8(
+        Command::new("kubectl").args(words.split_whitespace()).output().unwrap().stdout,
+    )
+    .unwrap()
+}
+
+fn pods(home: &Home, name: &str, role: &str) -> Vec<Value> {
+    let selector = format!(
+        "app.kubernetes.io/instance={},app.kubernetes.io/component={role}",
+        run_of(home, name)
+    );
+    let mut pods: Value =
+        serde_json::from_str(&kubectl(&format!("get pods -o json -l {selector}"))).unwrap();
+    let mut pods = Vec::from_iter(
+        pods["items"]
+            .as_array_mut()
+            .unwrap()
+            .drain(..)
+            .filter(|it| it["metadata"]["deletionTimestamp"].is_null()),
+    );
+    pods.sort_by_key(name_of);
+    pods
+}
+
+fn name_of(pod: &Value) -> String {
+    pod["metadata"]["name"].as_str().unwrap().to_owned()
+}
+
+fn run_of(home: &Home, name: &str) -> String {
+    home.status(name)["application"].as_str().unwrap().to_owned()
+}
+
+#[track_caller]
+fn assert_leaves_nothing(prefix: &str) {
+    until(|| {
+        !kubectl(
+            "get deployments,replicasets,pods,secrets,serviceaccounts,roles,rolebindings -o name",
+        )
+        .contains(prefix)
+    });
+}
+
+/// One whose default cluster is Kubernetes.
+fn home_on(s3: &S3, settings: &str) -> Home {
+    let mut home = Home::new();
+    home.wrapper =
+        format!("env{}", String::from_iter(s3.variables().map(|it| format!(" {}={}", it.0, it.1))));
+    configure(&home, settings);
+    home.write("endless.yaml", ENDLESS);
+    home
+}
+
+fn configure(home: &Home, settings: &str) {
+    home.write("clusters.yaml", format!("local: {{scheduler: kubernetes, store: 's3://checkpoints/store', kubernetes: {{{settings}}}}}"));
+}
+
+#[test]
+fn the_scheduler_conforms_on_kubernetes() {
+    let s3 = S3::start().unwrap();
+    let home = home_on(&s3, "pod_template: pod.yaml");
+    home.write("pod.yaml", "spec: {tolerations: [{key: spot, operator: Exists}], containers: [{name: ardea, env: [{name: A, value: b}]}]}");
+    let kill = |role: &str, _: &Value| {
+        drop(kubectl(&format!(
+            "delete pod --force --grace-period=0 {}",
+            name_of(&pods(&home, "conform", role)[0])
+        )))
+    };
+    conform(&home, kill, |job| {
+        [has_sound_pods, survives_the_api_server, checkpoints_at_an_eviction, shows_itself]
+            .iter()
+            .for_each(|it| it(job))
+    });
+    assert_leaves_nothing("ardea-conform");
+}
+
+fn has_sound_pods(Count(home): &Count) {
+    let (spec, run) =
+        (pods(home, "conform", "container")[0]["spec"].take(), run_of(home, "conform"));
+    // It has three instances and a stream manager, and has replaced another Pod.
+    assert_eq!(
+        spec["containers"][0]["resources"]["limits"],
+        json!({"cpu": "1750m", "memory": (832 << 20).to_string()})
+    );
+    assert!(
+        spec["affinity"].to_string().contains("[\"node\"]")
+            && spec["tolerations"][0]["key"] == "spot"
+    );
+    assert!(
+        spec["automountServiceAccountToken"] == false
+            && !spec.to_string().contains(ardea_services::PASSWORD)
+    );
+    assert_eq!(kubectl(&format!("exec deployment/{run} -- id -u")), "10001\n");
+    assert!(kubectl(&format!("logs deployment/{run}")).contains("is process"));
+    assert_eq!(
+        kubectl(&format!("auth can-i get secrets --as system:serviceaccount:default:{run}")),
+        "no\n"
+    );
+}
+
+fn survives_the_api_server(job: &Count) {
+    let (before, server) =
+        (job.settle(|_| true), || fs::read_to_string(env::var("APISERVER_PID").unwrap()).unwrap());
+    let old = server();
+    signal(old.trim().parse().unwrap(), Signal::KILL);
+    until(|| server() != old && kubectl("get --raw /readyz") == "ok");
+    assert_eq!(restarts(&job.settle(|_| true)), restarts(&before));
+}
+
+fn checkpoints_at_an_eviction(job @ Count(home): &Count) {
+    let name = name_of(&pods(home, "conform", "container")[1]);
+    home.write(
+        "eviction.json",
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+            .to_string(),
+    );
+    kubectl(&format!(
+        "create --raw /api/v1/namespaces/default/pods/{name}/eviction -f {}",
+        home.path("eviction.json").display()
+    ));
+    let notices = job.settle(|it| restarts(it) == [1, 1])["notices"].to_string();
+    assert!(
+        notices.contains("container 1 moves, since its Pod is being evicted")
+            && !notices.contains("failed"),
+        "{notices}"
+    );
+}
+
+fn shows_itself(Count(home): &Count) {
+    let url =
+        home.status("conform")["dashboard"].as_str().unwrap().replace("/?", "/api/v1/topologies?");
+    assert!(curl(&url, &["--insecure"]).1.contains("\"state\":\"running\""));
+    assert_eq!(curl(&url.replace("https:", "http:"), &[]).0, 403);
+    assert!(
+        crate::dashboard::Link::of_tracker(home).get("topologies/conform")["components"][0]["now"]
+            .is_object()
+    );
+}
+
+#[test]
+fn what_goes_wrong_shows_its_cause_on_kubernetes() {
+    let s3 = S3::start().unwrap();
+    let home = home_on(&s3, "");
+    let fails = |words: &str, cause: &str| {
+        home.ardea(&format!("submit --name wrong {words}")).expect(1, &[cause]);
+        assert!(home.status("wrong")["error"].as_str().unwrap().contains(cause));
+        home.ardea("kill wrong --purge").expect(0, &[]);
+    };
+    home.ardea("submit endless.yaml --cluster kubernetes")
+        .expect(2, &["needs a `store` that outlasts its Pods"]);
+    home.write("lost.yaml", ENDLESS.replace("stdout", "file.write, path: out"));
+    home.ardea("submit lost.yaml").expect(2, &["lost.yaml:3:", "would be in a Pod"]);
+    home.write("manifests.yaml", home.ardea("submit endless.yaml --dry-run").expect(0, &[]).stdout);
+    let made =
+        kubectl(&format!("create --dry-run=client -f {}", home.path("manifests.yaml").display()));
+    assert_eq!(made.lines().count(), 6, "{made}");
+
+    configure(&home, "image: localhost/absent:1");
+    fails("endless.yaml", "the image `localhost/absent:1` can't be pulled");
+    configure(&home, "start_timeout: 8");
+    home.write("large.yaml", ENDLESS.replace("rate:", "resources: {cpu: 500}, rate:"));
+    fails("large.yaml", "Insufficient cpu");
+    let mut nobody: Value = serde_json::from_str(&kubectl("config view --raw -o json")).unwrap();
+    nobody["users"][0]["user"]["as"] = "nobody".into();
+    home.write("nobody.json", nobody.to_string());
+    let denied = home
+        .command("submit endless.yaml --name denied")
+        .env("KUBECONFIG", home.path("nobody.json"))
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&denied.stderr)
+            .contains("\"nobody\" cannot create resource \"deployments\""),
+        "{denied:?}"
+    );
+
+    configure(&home, "");
+    let hog = "{use: shell, command: [sh, -c, 'exec dd if=/dev/zero of=/dev/null bs=900M'], fields: [n], resources: {memory: 32MiB}}";
+    home.write(
+        "hog.yaml",
+        format!("guarantee: at-most-once\nconfig: {{retries: 0}}\ncomponents:\n  in: {hog}"),
+    );
+    home.ardea("submit hog.yaml");
+    until(|| home.status("hog")["state"] == "failed");
+    assert!(
+        home.status("hog")["error"].as_str().unwrap().contains("ran out of memory"),
+        "{}",
+        home.status("hog")
+    );
+    ["ardea-wrong", "ardea-hog"].into_iter().for_each(assert_leaves_nothing);
+}
+
+#[test]
+fn an_executable_goes_through_a_shared_volume_on_kubernetes() {
+    let (mut home, store) = (Home::new(), env::var("SHARED_FOLDER").unwrap());
+    home.write(
+        "clusters.yaml",
+        format!("local: {{scheduler: kubernetes, store: {store}, kubernetes: {{volume: shared}}}}"),
+    );
+    home.write("endless.yaml", ENDLESS);
+    home.ardea("submit endless.yaml").expect(2, &["can't be root"]);
+    // The user keeps root's right to read, since the build and the cluster are in root's folders.
+    home.wrapper = "setpriv --reuid 1234 --regid 1234 --clear-groups --inh-caps +dac_read_search --ambient-caps +dac_read_search".to_owned();
+    home.ardea("submit @scenarios --set fault=slow").expect(0, &[]);
+    until(|| !home.ardea("logs scenario out").rows().is_empty());
+    kubectl(&format!("delete deployment {}", run_of(&home, "scenario")));
+    assert_leaves_nothing("ardea-scenario");
+    assert_eq!(home.status("scenario")["state"], "stopped");
+}

@@ -1,0 +1,322 @@
+//! The commands' side of Kubernetes. All of it goes through the API server and the store.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use ardea_master::{Identity, Outcome, Request};
+use ardea_runtime::Description;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use k8s_openapi::api::core::v1::Pod;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::task::AbortHandle;
+
+use super::api::{self, Api, Life as Stage, RUNTIME, life};
+use super::objects::{self, MASTER, VARIABLES};
+use crate::package::{PLAN, Package, SETTINGS};
+use crate::platform::{Life, Platform};
+use crate::{Namespace, mistake};
+
+const POLL: Duration = Duration::from_millis(100);
+/// How long a run's Pods have to go, once its Deployment has.
+const FAREWELL: Duration = Duration::from_secs(40);
+
+/// The key of a revision's file in the Secret.
+pub fn key(revision: &str, file: &str) -> String {
+    format!("{revision}.{file}.gz").trim_start_matches('.').to_owned()
+}
+
+fn pack(value: &impl Serialize) -> Result<String> {
+    let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    packed.write_all(&serde_json::to_vec(value)?)?;
+    Ok(BASE64_STANDARD.encode(packed.finish()?))
+}
+
+pub fn unpack<T: DeserializeOwned>(packed: impl Read) -> Result<T> {
+    let advice =
+        "can't read the package; the image's `ardea` must be of the same version as the command";
+    serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(packed))).context(advice)
+}
+
+fn name_run(description: &Description) -> String {
+    let name =
+        description.plan.name.to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    format!("ardea-{:.30}-{:08x}", name, fastrand::u32(..))
+}
+
+/// The objects that a submit and its master would create, as YAML's documents.
+pub fn show(namespace: &Namespace, description: &Description) -> Result<String> {
+    let run = name_run(description);
+    let (template, owned) = (objects::template(namespace, &run)?, (&*run, "UID"));
+    let mut deployment =
+        objects::deployment(&template, &run, format!("{namespace}/{}", description.plan.name));
+    deployment["spec"]["replicas"] = 1.into();
+    let dependents =
+        objects::dependents(&template, owned, json!({key("", SETTINGS): "", key("", PLAN): ""}));
+    let workers = description.packing.0.iter().enumerate().map(|(container, it)| {
+        let (request, identity) = (
+            Request { container, size: it.size, host: None, avoid: Vec::new() },
+            Identity { container, generation: 1 },
+        );
+        objects::worker(
+            &template,
+            owned,
+            (&format!("{run}-{container}"), &request),
+            (identity, "", "MASTER"),
+        )
+    });
+    let all = [deployment].into_iter().chain(dependents).chain(workers);
+    Ok(Vec::from_iter(all.map(|it| format!("{it:#}"))).join("\n---\n"))
+}
+
+pub struct Kubernetes {
+    api: Api,
+    namespace: Namespace,
+    /// What the Secret is to have, until there is one.
+    data: Value,
+    /// The master's address, and the one here that leads to it.
+    tunnel: Option<(String, String, AbortHandle)>,
+}
+
+impl Drop for Kubernetes {
+    fn drop(&mut self) {
+        self.tunnel.iter().for_each(|it| it.2.abort());
+    }
+}
+
+impl Kubernetes {
+    pub fn new(namespace: &Namespace) -> Result<Self> {
+        Ok(Self {
+            api: Api::new(&namespace.cluster.kubernetes)?,
+            namespace: namespace.clone(),
+            data: json!({}),
+            tunnel: None,
+        })
+    }
+
+    /// How a run's master is doing, unless there is no Deployment.
+    async fn master(&self, run: &str) -> Result<Option<Stage>> {
+        let Some(deployment) =
+            self.api.get("Deployment", run).await?.filter(|it| it["spec"]["replicas"] != 0)
+        else {
+            return Ok(None);
+        };
+        let conditions = deployment["status"]["conditions"].as_array();
+        let failure = conditions.and_then(|all| {
+            all.iter().find(|it| it["type"] == "ReplicaFailure")?["message"].as_str()
+        });
+        let pod = self
+            .api
+            .pods(run, Some(MASTER))
+            .await?
+            .0
+            .iter()
+            .map(life)
+            .find(|it| !matches!(it, Stage::Leaving | Stage::Evicted));
+        Ok(pod.or(failure.map(|it| Stage::Stuck(it.to_owned()))).or(Some(Stage::Pending(None))))
+    }
+
+    async fn create(&mut self, package: &Package) -> Result<()> {
+        let (run, settings) = (&package.run, &package.namespace.cluster.kubernetes);
+        let deployment = objects::deployment(
+            &settings.template,
+            run,
+            format!("{}/{}", package.namespace, package.name),
+        );
+        let owner = self.api.create(&deployment).await?["metadata"]["uid"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        for (name, value) in VARIABLES.iter().filter_map(|it| Some((it, std::env::var(it).ok()?))) {
+            self.data[name] = BASE64_STANDARD.encode(value).into();
+        }
+        for object in objects::dependents(&settings.template, (run, &owner), self.data.take()) {
+            self.api.create(&object).await?;
+        }
+        self.api.patch("Deployment", run, json!({"spec": {"replicas": 1}})).await?;
+        let (deadline, mut told) =
+            (Instant::now() + Duration::from_secs(settings.start_timeout), None);
+        loop {
+            match self.master(run).await? {
+                // A short job may be over already.
+                None | Some(Stage::Running) => return Ok(()),
+                Some(Stage::Stuck(cause) | Stage::Ended(cause)) => {
+                    bail!("the master can't start: {cause}")
+                }
+                Some(Stage::Pending(cause)) if Instant::now() > deadline => {
+                    let cause = cause.unwrap_or(format!(
+                        "see `kubectl describe pods -l {}`",
+                        api::selector(run, None)
+                    ));
+                    bail!(
+                        "the master hasn't started in its `start_timeout` of {} s: {cause}",
+                        settings.start_timeout
+                    )
+                }
+                Some(Stage::Pending(Some(cause))) if told.as_ref() != Some(&cause) => {
+                    eprintln!("the master waits: {}", told.insert(cause))
+                }
+                _ => {}
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+impl Platform for Kubernetes {
+    fn name_run(&mut self, description: &Description) -> Result<String> {
+        let (cluster, run) = (&self.namespace.cluster, name_run(description));
+        let template = objects::template(&self.namespace, &run)
+            .map_err(|it| mistake(&self.namespace, format!("{it:#}")))?;
+        let mounts = template["spec"]["containers"][0]["volumeMounts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .skip(2);
+        let is_lost = |path: &&String| {
+            ardea_volume::scheme(path.as_ref()).is_none()
+                && !mounts.clone().any(|it| {
+                    it["mountPath"].as_str().is_some_and(|it| Path::new(path).starts_with(it))
+                })
+        };
+        for component in
+            description.plan.components.iter().filter(|it| it.kind == ardea_plan::Kind::Sink)
+        {
+            if let Some(path) = component.definition.get("path").filter(is_lost) {
+                let message = format!(
+                    "`{path}` would be in a Pod, and lost with it; write to `{}`, or to a volume of the `pod_template`",
+                    cluster.store.display()
+                );
+                return Err(ardea_plan::Problems::from(component.place.problem(message)).into());
+            }
+        }
+        Ok(run)
+    }
+
+    fn ship(&mut self, package: &mut Package) -> Result<()> {
+        let settings = &mut package.namespace.cluster.kubernetes;
+        (settings.template, settings.context) =
+            (objects::template(&self.namespace, &package.run)?, None);
+        let (mut program, mut files) = (package.program.clone(), 0);
+        program.relocate(|path| {
+            if *path == package.ardea {
+                return Ok("ardea".into());
+            }
+            // Java wants that ending, and nothing else minds it.
+            let to = package.file(&format!("file-{files}.jar"));
+            let mut content =
+                File::open(path).with_context(|| format!("can't read `{}`", path.display()))?;
+            files += 1;
+            Ok(ardea_volume::of(&to)?.create(&to, &mut content).map(|_| to.into())?)
+        })?;
+        package.program = program;
+        Ok(())
+    }
+
+    fn write(&mut self, package: &Package, description: &Description) -> Result<()> {
+        self.data = json!({key(&package.revision, SETTINGS): pack(package)?, key(&package.revision, PLAN): pack(description)?});
+        match &*package.revision {
+            "" => Ok(()),
+            _ => RUNTIME.block_on(self.api.patch(
+                "Secret",
+                &package.run,
+                json!({"data": self.data.take()}),
+            )),
+        }
+    }
+
+    fn read(&mut self, folder: &Path) -> Result<Package> {
+        let run = folder.file_name().unwrap_or_default().to_string_lossy();
+        let secret =
+            RUNTIME.block_on(self.api.get("Secret", &run))?.context("its Secret is gone")?;
+        unpack(
+            &BASE64_STANDARD
+                .decode(secret["data"][key("", SETTINGS)].as_str().unwrap_or_default())?[..],
+        )
+    }
+
+    fn reach(&mut self, run: &str, address: &str) -> Result<String> {
+        if let Some((_, here, _)) =
+            self.tunnel.as_ref().filter(|it| it.0 == address && !it.2.is_finished())
+        {
+            return Ok(here.clone());
+        }
+        let (master, (listener, here)) = (
+            address.parse::<std::net::SocketAddr>()?,
+            crate::connection::listen([127, 0, 0, 1].into())?,
+        );
+        let pods = RUNTIME.block_on(self.api.pods(run, Some(MASTER)))?.0;
+        let pod = pods
+            .iter()
+            .find(|it| it["status"]["podIP"] == master.ip().to_string())
+            .context("its master's Pod is gone")?;
+        let (pods, name) = (
+            kube::Api::<Pod>::default_namespaced(self.api.0.clone()),
+            pod["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
+        );
+        // The first is opened here, so that a refusal is seen.
+        let mut first =
+            Some(RUNTIME.block_on(api::ask(pods.portforward(&name, &[master.port()])))?);
+        let forward = async move {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            loop {
+                let mut ours = listener.accept().await?.0;
+                let mut ports = if let Some(it) = first.take() {
+                    it
+                } else {
+                    api::ask(pods.portforward(&name, &[master.port()])).await?
+                };
+                let mut theirs = ports.take_stream(master.port()).context("a port")?;
+                ours.set_nodelay(true)?;
+                tokio::spawn(async move {
+                    let _ = tokio::io::copy_bidirectional(&mut ours, &mut theirs).await;
+                    ports.abort();
+                });
+            }
+        };
+        let task = RUNTIME
+            .spawn::<std::pin::Pin<Box<dyn Future<Output = Result<()>> + Send>>>(Box::pin(forward))
+            .abort_handle();
+        self.tunnel.replace((address.to_owned(), here.clone(), task)).inspect(|old| old.2.abort());
+        Ok(here)
+    }
+
+    fn start(&mut self, package: &Package) -> Result<()> {
+        RUNTIME.block_on(self.create(package))
+    }
+
+    fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {
+        Ok(match RUNTIME.block_on(self.master(run))? {
+            None => Life::Gone(Outcome::Stopped),
+            Some(Stage::Pending(Some(cause)) | Stage::Stuck(cause) | Stage::Ended(cause)) => {
+                Life::Waiting(format!("the master can't start: {cause}"))
+            }
+            Some(_) => Life::Alive,
+        })
+    }
+
+    fn end(&mut self, run: &str) -> Result<()> {
+        RUNTIME.block_on(async {
+            self.api.delete("Deployment", run, 0).await?;
+            let started = Instant::now();
+            while self
+                .api
+                .pods(run, None)
+                .await?
+                .0
+                .iter()
+                .any(|it| it["status"]["phase"] == "Running")
+                && started.elapsed() < FAREWELL
+            {
+                tokio::time::sleep(POLL).await;
+            }
+            Ok(())
+        })
+    }
+}
