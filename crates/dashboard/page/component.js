@@ -58,9 +58,8 @@ const instanceTable = (instances) =>
 
 /** @param {Topology} topology @param {string} component */
 function historyView(topology, component) {
-  if (!topology.is_live) return empty("No readings", "A topology's master keeps them only while it runs.");
   const { long } = route();
-  return loaded(needPart(topology, "history", { component, long }, long ? 30_000 : POLL_MS), (readings) =>
+  return fromMaster(topology, ["history", { component, long }, long ? 30_000 : POLL_MS], (readings) =>
     readings.length > 1
       ? charts(readings, COMPONENT_CHARTS)
       : empty("Too few readings yet", `There is one every ${long ? "minute" : "2 seconds"}.`));
@@ -68,8 +67,7 @@ function historyView(topology, component) {
 
 /** @param {Topology} topology @param {string} component */
 function tuplesView(topology, component) {
-  if (!topology.is_live) return empty("No live tuples", "The topology isn't running.");
-  return loaded(needPart(topology, "tuples", { component }, 1000), (tuples) =>
+  return fromMaster(topology, ["tuples", { component }, 1000], (tuples) =>
     tuples.length
       ? table("Live tuples", tuples.toReversed(), (it) => it.number, [
         { title: "Instance", value: (it) => instanceName({ component, index: it.index }) },

@@ -124,8 +124,7 @@ function graph({ components, verdict }, selected) {
 
   const flows = edges.map((edge) => {
     const inputs = byName.get(edge.to)?.inputs.filter((it) => it.from === edge.from) ?? [];
-    const rate = inputs.some((it) => it.rate != null) ? inputs.reduce((sum, it) => sum + (it.rate ?? 0), 0) : null;
-    return { ...edge, rate, grouping: inputs.map((it) => it.grouping).join(", ") };
+    return { ...edge, rate: inputs[0]?.rate ?? null, grouping: inputs.map((it) => it.grouping).join(", ") };
   });
   const fastest = flows.reduce((most, it) => Math.max(most, it.rate ?? 0), 1);
   const thickness = (/** @type {Figure} */ rate) => (1 + 1.5 * Math.sqrt((rate ?? 0) / fastest)).toFixed(1);

@@ -35,8 +35,8 @@ function containersPage(topology) {
       { title: "Containers", value: ([, them]) => them.length, format: asCount },
       ...usageColumns((/** @type {(typeof hosts)[0]} */ [, them]) => them.flatMap(held)),
     ])),
-    card("Partitions", null, loaded(needPart(topology, "partitions", {}, SLOW_POLL_MS), (readers) =>
-      !readers.length ? empty("No partitions", "Only a running source has them.") : table("Partitions", readers, instanceName, [
+    card("Partitions", null, fromMaster(topology, ["partitions", {}, SLOW_POLL_MS], (readers) =>
+      !readers.length ? empty("No partitions", "Only a source has them.") : table("Partitions", readers, instanceName, [
         { title: "Instance", value: instanceName },
         { title: "Container", value: (it) => it.container, format: known(String) },
         { title: "Partitions", value: (it) => it.count, format: asCount },
@@ -121,7 +121,7 @@ function deadLettersPage(topology) {
 /** @param {Topology} topology */
 function configurationPage(topology) {
   return card("Configuration", searchField("Filter settings"),
-    loaded(needPart(topology, "configuration", {}, SLOW_POLL_MS), (sections) => {
+    fromMaster(topology, ["configuration", {}, SLOW_POLL_MS], (sections) => {
       const all = sections.flatMap(({ component, settings }) => Object.entries(settings).map(([key, value]) => ({ component, key, value })));
       const rows = matchesSearch(all, (it) => `${it.component ?? ""} ${it.key} ${it.value}`);
       if (!rows.length) return empty(all.length ? "No setting matches" : "No settings");

@@ -32,6 +32,14 @@ function loaded({ data, error }, view) {
   return h("div", { role: "alert" }, empty(error.status === 403 ? "Not allowed" : "This can't be shown", prose(error.message)));
 }
 
+/**
+ * Shows what only a running master has.
+ * @template {keyof Parts} P
+ * @param {Topology} topology @param {[part: P, query: Query, period: number]} what @param {(data: Parts[P]) => Child} view
+ */
+const fromMaster = (topology, what, view) =>
+  topology.is_live ? loaded(needPart(topology, ...what), view) : empty("Not available", "Only a running master has this.");
+
 /** @param {string} label @param {string} key The route's key that it sets @param {string} all @param {string[]} options */
 function picker(label, key, all, options) {
   const value = route()[key] ?? "";
