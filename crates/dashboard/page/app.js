@@ -34,7 +34,7 @@ function topBar(session) {
     h("a.brand", { href: "#" }, h("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: HERON })), "Ardea"),
     session?.is_tracker && route().topology && h("a", { href: "#" }, "All topologies"),
     h("div.tools", {},
-      session && h("span.about", { title: session.expires != null && `Until ${asDate(session.expires)}` }, session.user),
+      session && h("span.about", { title: session.expires != null && `Until ${asDate(session.expires)}` }, session.user.includes(" ") ? capitalized(session.user) : session.user),
       session && h("button.quiet", { class: isFrozen && "frozen", onclick: toggleFreeze }, isFrozen ? "Resume updates" : "Hold updates"),
       h("button.quiet", { onclick: switchTheme }, currentTheme() === "dark" ? "Light theme" : "Dark theme"))));
 }
@@ -83,6 +83,7 @@ takeTokenFromAddress();
 addEventListener("hashchange", ({ oldURL }) => {
   const old = new URLSearchParams(new URL(oldURL).hash.slice(1));
   if (["topology", "page"].some((key) => (old.get(key) ?? undefined) !== route()[key])) scrollTo(0, 0);
+  chartCursor = null;
   redraw();
 });
 DARK_SYSTEM.addEventListener("change", redraw);

@@ -105,7 +105,7 @@ function componentCard(topology, component) {
       ]),
       !view && tabs("Period", [["10 minutes", hrefWith({ long: undefined }), !long], ["12 hours", hrefWith({ long: "true" }), !!long]])),
     h("div.details", { key: view },
-      view === "instances" ? instanceTable(topology.instances.filter((it) => it.component === name))
+      view === "instances" ? instanceTable(topology.instances.filter((it) => it.component === name).sort((a, b) => a.index - b.index))
         : view === "tuples" ? tuplesView(topology, name)
           : historyView(topology, name)));
 }

@@ -1,12 +1,12 @@
 // A topology's main page: what holds it back, its graph, and its components.
 "use strict";
 
-/** @param {Topology} topology @param {Finding} finding */
-function findingView(topology, finding) {
-  const { cause, component, summary, evidence, advice, command } = finding;
+/** @param {Topology} topology @param {Finding} finding @param {Child} [heading] */
+function findingView(topology, finding, heading) {
+  const { cause, component, evidence, advice, command } = finding;
   const count = advisedParallelism(finding);
   return h("div.finding", { key: `${cause} ${component}` },
-    summary !== topology.verdict.summary && h("h3", {}, prose(summary)),
+    heading,
     h("dl", {}, h("dt", {}, "Evidence"), h("dd", {}, prose(evidence)), h("dt", {}, "To help"), h("dd", {}, prose(advice))),
     h("div.remedy", {},
       command && copyable(command),
@@ -18,13 +18,16 @@ function findingView(topology, finding) {
 function verdictView(topology) {
   const { summary, findings } = topology.verdict;
   const [worst, ...others] = findings;
+  // With findings, the summary only leads into them. With an error, it repeats that.
+  const headline = worst?.summary ?? summary.replace(`: ${topology.error}`, "");
   const tone = topology.state === "failed" ? "bad" : worst ? (worst.cause === "paused" ? "warn" : "bad") : topology.is_live && "good";
   return h("section.card.verdict", { class: tone, "aria-label": "Verdict" },
-    h("h2", {}, prose(summary)),
+    h("h2", {}, headline.startsWith(`${topology.name} `) ? withCode(headline) : prose(headline)),
     topology.error && h("pre", {}, topology.error),
     worst && findingView(topology, worst),
     others.length > 0 && h("details", {},
-      h("summary", {}, counted(others.length, "more finding")), others.map((it) => findingView(topology, it))));
+      h("summary", {}, counted(others.length, "more finding")),
+      others.map((it) => findingView(topology, it, h("h3", {}, prose(it.summary))))));
 }
 
 /** With more than a page of them, the busiest come first. @param {Component[]} components */

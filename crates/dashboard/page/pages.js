@@ -47,7 +47,8 @@ function containersPage(topology) {
         },
       ]))),
     Object.keys(gauges).length > 0 && card("The master's gauges", null,
-      h("div.gauges", {}, stats(Object.entries(gauges).map(([name, value]) => [name, asCount(value)])))),
+      h("div.gauges", {}, stats(Object.entries(gauges).map(([name, value]) =>
+        [capitalized(name.replace(/_bytes$/, "").replaceAll("_", " ")), (name.endsWith("_bytes") ? asBytes : asCount)(value)])))),
     card("Instances", picker("Container", "container", "All containers", containers.map((it) => `${it.id}`)),
       instanceTable(chosen ? held({ id: Number(chosen) }) : instances)),
   ];
@@ -83,9 +84,10 @@ function failuresPage({ failures, error }) {
     card("Failures and changes", null,
       !failures.length && empty("No failures", "Restarts, lost containers and changes of plan will be listed here."),
       failures.toReversed().map(({ number, time, text }) => {
-        const [first, ...trace] = text.trimEnd().split("\n");
-        return h("article.failure", { key: number }, h("time", {}, asDate(time)),
-          trace.length ? h("details", {}, h("summary", {}, prose(first)), h("pre", {}, trace.join("\n"))) : h("p", {}, prose(first)));
+        // A trace of Python's names its exception last.
+        const gist = withCode(text.replace(/Traceback \(most recent call last\):\n( .*\n)*/, "").split("\n")[0]);
+        return h("article.failure", { key: number }, h("time", {}, time == null ? "Earlier" : asDate(time)),
+          text.trimEnd().includes("\n") ? h("details", {}, h("summary", {}, gist), h("pre", {}, text)) : h("p", {}, gist));
       })),
   ];
 }
@@ -113,7 +115,7 @@ function deadLettersPage(topology) {
           { title: "Component", value: (it) => it.component, cell: (it) => componentLink(it.component) },
           { title: "Kind", value: (it) => capitalized(it.kind) },
           { title: "Reason", value: (it) => it.reason, class: "text" },
-          { title: "Position", value: (it) => it.position || null, class: "data" },
+          { title: "Position", value: (it) => it.position, cell: (it) => withCode(it.position), class: "text" },
           { title: "Record", cell: (it) => it.record, class: "data text" },
         ])));
 }

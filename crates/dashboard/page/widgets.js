@@ -5,7 +5,10 @@
 const FULL = 0.85;
 
 /** Sets what is between backticks as code. @param {string} text */
-const prose = (text) => capitalized(text).split(/`([^`]*)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+const withCode = (text) => text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
+/** @param {string} text */
+const prose = (text) => withCode(capitalized(text));
 
 /** @param {State} state */
 const stateBadge = (state) => h("span.state", { class: state }, capitalized(state));

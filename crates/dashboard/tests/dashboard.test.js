@@ -120,24 +120,22 @@ test("markup in a tuple, a dead letter, a log and a failure stays text", async (
   await showsAsText(page, `saw ${MARKUP}`);
   assert.equal(await page.getByText("crashed on").count(), 0);
   await visit(page, "Failures");
+  await showsAsText(page, `check[0] failed: ValueError: crashed on ${MARKUP}`);
   await page.locator("summary").first().click();
-  await showsAsText(page, `crashed on ${MARKUP}`);
   await page.getByText("Traceback").waitFor();
 });
 
 test("every page fits a narrow screen, under a proxy's prefix", async (t) => {
   const prefix = "/proxy/application_1";
-  const page = await open(t, browser, viewerUrl, { viewport: { width: 380, height: 700 } });
   const strays = [];
-  await hasState(page, "Running");
-  await page.route("**", async (route) => {
-    const url = new URL(route.request().url());
-    if (!url.pathname.startsWith(prefix) || route.request().method() !== "GET") strays.push(url.href);
+  const route = (it) => {
+    const url = new URL(it.request().url());
+    if (!url.pathname.startsWith(prefix) || it.request().method() !== "GET") strays.push(url.href);
     url.pathname = url.pathname.replace(prefix, "");
-    await route.continue({ url: url.href });
-  });
-  await page.goto(new URL(`${prefix}?token=${tokenOf(viewerUrl)}`, viewerUrl).href);
-  strays.length = 0;
+    return it.continue({ url: url.href });
+  };
+  const url = new URL(`${prefix}?token=${tokenOf(viewerUrl)}`, viewerUrl).href;
+  const page = await open(t, browser, url, { route, viewport: { width: 380, height: 700 } });
   for (const title of PAGES) {
     await visit(page, title);
     assert.equal(await page.getByRole("alert").count(), 0, title);

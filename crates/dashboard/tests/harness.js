@@ -7,6 +7,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
 import { promisify } from "node:util";
 
 const { ARDEA, ARDEA_PYTHON } = process.env;
@@ -34,18 +35,19 @@ export async function submit(file, name, cluster) {
 
 /** Starts `ardea ui`, and gives its address. */
 export async function startTracker() {
-  const tracker = spawn(ARDEA, ["ui", "--port", "0"], { env, stdio: ["ignore", "pipe", "inherit"] });
+  const tracker = spawn(ARDEA, ["ui", "--port", "0"], { env, stdio: ["ignore", "pipe", "pipe"] });
+  const said = text(tracker.stderr);
   const exited = once(tracker, "exit");
   cleanups.defer(() => tracker.kill() && exited);
   for await (const line of createInterface(tracker.stdout)) return line;
-  throw new Error("`ardea ui` ended without an address");
+  throw new Error(`\`ardea ui\` ended without an address: ${await said}`);
 }
 
 /**
  * Opens an address in a new session. The test then fails on an exception, a breach of the content policy, a request
- * to another origin, or a console error that `expected` doesn't match.
+ * to another origin, or a console error that `expected` doesn't match. `route` handles every request.
  */
-export async function open(test, browser, url, { expected, ...options } = {}) {
+export async function open(test, browser, url, { expected, route, ...options } = {}) {
   const page = await browser.newPage(options);
   const faults = [];
   page.setDefaultTimeout(60_000);
@@ -56,6 +58,7 @@ export async function open(test, browser, url, { expected, ...options } = {}) {
   await page.addInitScript(() => {
     addEventListener("securitypolicyviolation", (it) => console.error(`${it.violatedDirective} blocked ${it.blockedURI}`));
   });
+  if (route) await page.route("**", route);
   test.after(async () => {
     await page.close();
     assert.deepEqual(faults, []);
