@@ -1,9 +1,9 @@
-// The page in Chromium, against real topologies. The tests share one job, so they run in order, and the last kills it.
+// The page in Chromium, against real topologies. The tests share one job, so those that change it come last.
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, before, test } from "node:test";
+import { after, before, suite, test } from "node:test";
 import Ajv from "ajv/dist/2020.js";
 import { launch } from "./browser.js";
 import { cleanUp, hasFocus, home, open, startTracker, submit, tabTo } from "./harness.js";
@@ -53,104 +53,140 @@ after(async () => {
   await cleanUp();
 });
 
-test("the page asks for a token, refuses a wrong one, and keeps a right one", async (t) => {
-  const page = await open(t, browser, new URL("/", viewerUrl).href, { expected: /status of 401/ });
-  await page.getByText("ardea token NAME").waitFor();
-  await enterToken(page, "wrong");
-  await page.getByRole("alert").waitFor();
-  await enterToken(page, tokenOf(viewerUrl));
-  await hasState(page, "Running");
-  await page.reload();
-  await hasState(page, "Running");
+suite("looking at a topology", { concurrency: 3 }, () => {
+  test("the page says when the server doesn't answer, and recovers", async (t) => {
+    const page = await open(t, browser, viewerUrl, { expected: /ERR_INTERNET_DISCONNECTED/ });
+    await hasState(page, "Running");
+    await page.context().setOffline(true);
+    await page.getByRole("alert").getByText("The server doesn't answer").waitFor();
+    assert(await node(page, "slow").isVisible());
+    await page.context().setOffline(false);
+    await page.getByRole("alert").waitFor({ state: "detached" });
+  });
 
-  await page.goto(new URL("?token=wrong", viewerUrl).href);
-  await page.getByRole("heading", { name: "Sign in again" }).waitFor();
-  assert.equal(new URL(page.url()).search, "");
-});
+  test("the page asks for a token, refuses a wrong one, and keeps a right one", async (t) => {
+    const page = await open(t, browser, new URL("/", viewerUrl).href, { expected: /status of 401/ });
+    await page.getByText("ardea token NAME").waitFor();
+    await enterToken(page, "wrong");
+    await page.getByRole("alert").waitFor();
+    await enterToken(page, tokenOf(viewerUrl));
+    await hasState(page, "Running");
+    await page.reload();
+    await hasState(page, "Running");
 
-test("a viewer can't act until they give an operator's token", async (t) => {
-  const page = await open(t, browser, viewerUrl);
-  for (const name of ["Deactivate", "Rescale", "Kill"]) assert(await button(page, name).isDisabled(), name);
-  assert(!page.url().includes(tokenOf(viewerUrl)));
-  await button(page, "Sign in as an operator").click();
-  await enterToken(page, tokenOf(operatorUrl));
-  await page.getByRole("button", { name: "Kill", disabled: false }).waitFor();
-});
+    await page.goto(new URL("?token=wrong", viewerUrl).href);
+    await page.getByRole("heading", { name: "Sign in again" }).waitFor();
+    assert.equal(new URL(page.url()).search, "");
+  });
 
-test("a change that the server forbids shows its reason", async (t) => {
-  const page = await open(t, browser, operatorUrl, { expected: /status of 403/ });
-  await page.route(/deactivate/, (route) =>
-    route.continue({ headers: { ...route.request().headers(), authorization: `Bearer ${tokenOf(viewerUrl)}` } }));
-  await button(page, "Deactivate").click();
-  const [response] = await Promise.all([page.waitForResponse(/deactivate/), button(page.getByRole("dialog"), "Deactivate").click()]);
-  assert.equal(response.status(), 403);
-  await page.getByRole("dialog").getByText((await response.json()).error.replaceAll("`", "")).waitFor();
-  assert.equal((await status()).state, "running");
-});
+  test("a viewer can't act until they give an operator's token", async (t) => {
+    const page = await open(t, browser, viewerUrl);
+    for (const name of ["Deactivate", "Rescale", "Kill"]) assert(await button(page, name).isDisabled(), name);
+    assert(!page.url().includes(tokenOf(viewerUrl)));
+    await button(page, "Sign in as an operator").click();
+    await enterToken(page, tokenOf(operatorUrl));
+    await page.getByRole("button", { name: "Kill", disabled: false }).waitFor();
+  });
 
-test("the tracker lists topologies, filters them, and opens one that has ended", async (t) => {
-  const page = await open(t, browser, trackerUrl);
-  const names = rows(page, "Topologies").getByRole("link");
-  await names.first().waitFor();
-  assert.deepEqual(await names.allTextContents(), ["clicks", "short"]);
-  await page.getByLabel("Role").selectOption("ads");
-  await link(page, "short").waitFor({ state: "detached" });
-  assert.deepEqual(await names.allTextContents(), ["clicks"]);
-  await page.getByLabel("Environment").selectOption("test");
-  await page.getByText("No topology has that role and environment").waitFor();
-  await page.getByLabel("Role").selectOption("");
-  await link(page, "short").click();
-  await hasState(page, "Finished");
-  await page.getByText("This topology has ended").waitFor();
-  assert.equal(await button(page, "Kill").count(), 0);
-  for (const title of PAGES) await visit(page, title);
-});
+  test("a change that the server forbids shows its reason", async (t) => {
+    const page = await open(t, browser, operatorUrl, { expected: /status of 403/ });
+    await page.route(/deactivate/, (route) =>
+      route.continue({ headers: { ...route.request().headers(), authorization: `Bearer ${tokenOf(viewerUrl)}` } }));
+    await button(page, "Deactivate").click();
+    const [response] = await Promise.all([page.waitForResponse(/deactivate/), button(page.getByRole("dialog"), "Deactivate").click()]);
+    assert.equal(response.status(), 403);
+    await page.getByRole("dialog").getByText((await response.json()).error.replaceAll("`", "")).waitFor();
+    assert.equal((await status()).state, "running");
+  });
 
-test("markup in a tuple, a dead letter, a log and a failure stays text", async (t) => {
-  const page = await open(t, browser, viewerUrl);
-  await node(page, "numbers").click();
-  await link(page, "Live tuples").click();
-  await showsAsText(page, `"page":"${MARKUP}"`);
-  await visit(page, "Dead letters");
-  await showsAsText(page, `refused ${MARKUP}`);
-  await showsAsText(page, `"page":"${MARKUP}"`);
-  await visit(page, "Logs");
-  await page.getByLabel("Log", { exact: true }).selectOption("check");
-  await page.getByLabel("Filter lines").pressSequentially("saw <img");
-  await showsAsText(page, `saw ${MARKUP}`);
-  assert.equal(await page.getByText("crashed on").count(), 0);
-  await visit(page, "Failures");
-  await showsAsText(page, `check[0] failed: ValueError: crashed on ${MARKUP}`);
-  await page.locator("summary").first().click();
-  await page.getByText("Traceback").waitFor();
-});
+  test("the tracker lists topologies, filters them, and opens one that has ended", async (t) => {
+    const page = await open(t, browser, trackerUrl);
+    const names = rows(page, "Topologies").getByRole("link");
+    await names.first().waitFor();
+    assert.deepEqual(await names.allTextContents(), ["clicks", "short"]);
+    await page.getByLabel("Role").selectOption("ads");
+    await link(page, "short").waitFor({ state: "detached" });
+    assert.deepEqual(await names.allTextContents(), ["clicks"]);
+    await page.getByLabel("Environment").selectOption("test");
+    await page.getByText("No topology has that role and environment").waitFor();
+    await page.getByLabel("Role").selectOption("");
+    await link(page, "short").click();
+    await hasState(page, "Finished");
+    await page.getByText("This topology has ended").waitFor();
+    assert.equal(await button(page, "Kill").count(), 0);
+    for (const title of PAGES) await visit(page, title);
+  });
 
-test("every page fits a narrow screen, under a proxy's prefix", async (t) => {
-  const prefix = "/proxy/application_1";
-  const strays = [];
-  const route = (it) => {
-    const url = new URL(it.request().url());
-    if (!url.pathname.startsWith(prefix) || it.request().method() !== "GET") strays.push(url.href);
-    url.pathname = url.pathname.replace(prefix, "");
-    return it.continue({ url: url.href });
-  };
-  const url = new URL(`${prefix}?token=${tokenOf(viewerUrl)}`, viewerUrl).href;
-  const page = await open(t, browser, url, { route, viewport: { width: 380, height: 700 } });
-  for (const title of PAGES) {
-    await visit(page, title);
-    assert.equal(await page.getByRole("alert").count(), 0, title);
-    assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), title);
-  }
-  assert.deepEqual(strays, []);
-});
+  test("markup in a tuple, a dead letter, a log and a failure stays text", async (t) => {
+    const page = await open(t, browser, viewerUrl);
+    await node(page, "numbers").click();
+    await link(page, "Live tuples").click();
+    await showsAsText(page, `"page":"${MARKUP}"`);
+    await visit(page, "Dead letters");
+    await showsAsText(page, `refused ${MARKUP}`);
+    await showsAsText(page, `"page":"${MARKUP}"`);
+    await visit(page, "Logs");
+    await page.getByLabel("Log", { exact: true }).selectOption("check");
+    await page.getByLabel("Filter lines").pressSequentially("saw <img");
+    await showsAsText(page, `saw ${MARKUP}`);
+    assert.equal(await page.getByText("crashed on").count(), 0);
+    await visit(page, "Failures");
+    await showsAsText(page, `check[0] failed: ValueError: crashed on ${MARKUP}`);
+    await page.locator("summary").first().click();
+    await page.getByText("Traceback").waitFor();
+  });
 
-test("the theme follows the system until it is switched", async (t) => {
-  const page = await open(t, browser, viewerUrl, { colorScheme: "dark", expected: /status of 401/ });
-  const scheme = () => page.evaluate(() => getComputedStyle(document.documentElement).colorScheme);
-  assert.equal(await scheme(), "dark");
-  await button(page, "Light theme").click();
-  await page.reload();
-  assert.equal(await scheme(), "light");
+  test("every page fits a narrow screen, under a proxy's prefix", async (t) => {
+    const prefix = "/proxy/application_1";
+    const strays = [];
+    const route = (it) => {
+      const url = new URL(it.request().url());
+      if (!url.pathname.startsWith(prefix) || it.request().method() !== "GET") strays.push(url.href);
+      url.pathname = url.pathname.replace(prefix, "");
+      return it.continue({ url: url.href });
+    };
+    const url = new URL(`${prefix}?token=${tokenOf(viewerUrl)}`, viewerUrl).href;
+    const page = await open(t, browser, url, { route, viewport: { width: 380, height: 700 } });
+    for (const title of PAGES) {
+      await visit(page, title);
+      assert.equal(await page.getByRole("alert").count(), 0, title);
+      assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), title);
+    }
+    assert.deepEqual(strays, []);
+  });
+
+  test("the theme follows the system until it is switched", async (t) => {
+    const page = await open(t, browser, viewerUrl, { colorScheme: "dark", expected: /status of 401/ });
+    const scheme = () => page.evaluate(() => getComputedStyle(document.documentElement).colorScheme);
+    assert.equal(await scheme(), "dark");
+    await button(page, "Light theme").click();
+    await page.reload();
+    assert.equal(await scheme(), "light");
+  });
+
+  test("every answer matches its description", async () => {
+    const get = (base, path) => fetch(new URL(path, base), { headers: { Authorization: `Bearer ${tokenOf(base)}` } });
+    const description = await (await get(viewerUrl, "api/v1/openapi.json")).json();
+    const ajv = new Ajv({ strict: false, allErrors: true });
+    const check = async (response, code, { content }) => {
+      const body = await response.text();
+      assert.equal(response.status, code, `${response.url}: ${body}`);
+      if (!content) return;
+      const schema = { ...content["application/json"].schema, components: description.components };
+      assert(ajv.validate(schema, JSON.parse(body)), `${response.url}: ${ajv.errorsText()}`);
+    };
+    const gets = Object.entries(description.paths).filter(([, it]) => it.get);
+    assert(gets.some(([path]) => path.endsWith("/history")));
+    for (const [base, name] of [[viewerUrl, "clicks"], [trackerUrl, "clicks"], [trackerUrl, "short"]]) {
+      for (const [template, { get: operation }] of gets) {
+        const needsComponent = operation.parameters?.some((it) => it.name === "component" && it.required);
+        if (name === "short" && /history|tuples|partitions|configuration/.test(template)) continue; // Only a master has these
+        const path = template.replace("{name}", name) + (needsComponent ? "?component=numbers" : "");
+        await check(await get(base, path), 200, operation.responses[200]);
+      }
+      await check(await get(base, "api/v1/topologies/unknown"), 404, description.components.responses.Error);
+    }
+  });
 });
 
 test("a slow bolt is found and rescaled by keyboard", async (t) => {
@@ -184,40 +220,6 @@ test("a slow bolt is found and rescaled by keyboard", async (t) => {
   await link(page, "Instances").press("Enter");
   await rows(page, "Instances").nth(3).waitFor();
   assert.equal((await status()).instances.filter((it) => it.component === "slow").length, 4);
-});
-
-test("every answer matches its description", async () => {
-  const get = (base, path) => fetch(new URL(path, base), { headers: { Authorization: `Bearer ${tokenOf(base)}` } });
-  const description = await (await get(viewerUrl, "api/v1/openapi.json")).json();
-  const ajv = new Ajv({ strict: false, allErrors: true });
-  const check = async (response, code, { content }) => {
-    const body = await response.text();
-    assert.equal(response.status, code, `${response.url}: ${body}`);
-    if (!content) return;
-    const schema = { ...content["application/json"].schema, components: description.components };
-    assert(ajv.validate(schema, JSON.parse(body)), `${response.url}: ${ajv.errorsText()}`);
-  };
-  const gets = Object.entries(description.paths).filter(([, it]) => it.get);
-  assert(gets.some(([path]) => path.endsWith("/history")));
-  for (const [base, name] of [[viewerUrl, "clicks"], [trackerUrl, "clicks"], [trackerUrl, "short"]]) {
-    for (const [template, { get: operation }] of gets) {
-      const needsComponent = operation.parameters?.some((it) => it.name === "component" && it.required);
-      if (name === "short" && /history|tuples|partitions|configuration/.test(template)) continue; // Only a master has these
-      const path = template.replace("{name}", name) + (needsComponent ? "?component=numbers" : "");
-      await check(await get(base, path), 200, operation.responses[200]);
-    }
-    await check(await get(base, "api/v1/topologies/unknown"), 404, description.components.responses.Error);
-  }
-});
-
-test("the page says when the server doesn't answer, and recovers", async (t) => {
-  const page = await open(t, browser, viewerUrl, { expected: /ERR_INTERNET_DISCONNECTED/ });
-  await hasState(page, "Running");
-  await page.context().setOffline(true);
-  await page.getByRole("alert").getByText("The server doesn't answer").waitFor();
-  assert(await node(page, "slow").isVisible());
-  await page.context().setOffline(false);
-  await page.getByRole("alert").waitFor({ state: "detached" });
 });
 
 test("deactivate, activate and kill each wait for a confirmation", async (t) => {
