@@ -13,7 +13,8 @@ use crate::engines::Engine::{self, Ardea, Flink, Renoir, Storm, Streams, Timely}
 use crate::engines::{ardea, ardea_run};
 use crate::measure::{self, Run, measure};
 use crate::{
-    bulk, clicks, containers, jar, languages, nexmark, recovery, target, watching, yaml, yarn,
+    bulk, clicks, containers, jar, languages, nexmark, recovery, shapes, target, watching, yaml,
+    yarn,
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -25,6 +26,7 @@ enum Workload {
     Jar,
     Python,
     Cpp,
+    Shapes,
     Containers,
     Nexmark,
     Kafka,
@@ -152,6 +154,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Jar => jar::run(&programs, &corpus, options, &mut results)?,
             Workload::Python => languages::python(&corpus, options, &mut results)?,
             Workload::Cpp => languages::cpp(&corpus, options, &mut results)?,
+            Workload::Shapes => shapes::run(options, &mut results)?,
             Workload::Dashboard => watching::dashboard(&corpus, options, &mut results)?,
             // It starts this program again, so it runs only when it is named.
             Workload::Kubernetes if options.workload.is_none() => {}

@@ -62,10 +62,7 @@ impl Corpus {
             let rounds = (lines - number).div_ceil(LINES) as u64;
             line.split(' ').for_each(|word| *counts.entry(word).or_default() += rounds);
         }
-        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let terms = counts
-            .iter()
-            .map(|(it, n)| it.bytes().fold(0xcbf2_9ce4_8422_2325, fnv).wrapping_mul(*n));
+        let terms = counts.iter().map(|(it, n)| crate::yaml::hash(it).wrapping_mul(*n));
         let checksum = terms.fold(0, u64::wrapping_add);
         Digest { distinct: counts.len() as u64, words: counts.values().sum(), checksum }
     }

@@ -1,4 +1,4 @@
-//! Chores: `cargo xtask test`, `bench` and `with`.
+//! Chores: `cargo xtask test`, `bench`, `with` and others.
 
 mod bench;
 mod bulk;
@@ -12,6 +12,7 @@ mod measure;
 mod nexmark;
 mod recovery;
 mod sdk;
+mod shapes;
 mod test;
 mod watching;
 mod with;
@@ -29,8 +30,17 @@ use clap::Parser;
 enum Task {
     /// Run the linters and the tests
     Test {
-        /// Only this suite
-        suite: Option<test::Suite>,
+        /// Only these suites
+        suites: Vec<test::Suite>,
+    },
+    /// Run a job from Kafka to Postgres on YARN under random faults, and check its output
+    Chaos {
+        /// How many
+        #[arg(long, default_value = "500")]
+        faults: u64,
+        /// Chooses them
+        #[arg(long, default_value = "1")]
+        seed: u64,
     },
     /// Run Ardea beside its peers
     Bench(bench::Options),
@@ -38,6 +48,12 @@ enum Task {
     With(with::Options),
     /// Build an `ardea` that runs wherever glibc is 2.17 or later, and print its path
     Portable,
+    /// Pack `ardea` with its licence, manual and examples, and print the archive's path
+    Archive {
+        /// Pack the portable build
+        #[arg(long)]
+        portable: bool,
+    },
     /// Generate the C header from `sdk/cpp/src`
     Header,
 }
@@ -48,23 +64,44 @@ fn main() -> Result<ExitCode> {
     let here = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     std::env::set_current_dir(Path::new(&here).join(".."))?;
     match Task::parse() {
-        Task::Test { suite } => test::run(suite)?,
+        Task::Test { suites } => test::run(&suites)?,
+        Task::Chaos { faults, seed } => test::chaos(faults, seed)?,
         Task::Bench(options) => bench::run(&options)?,
-        Task::Portable => portable()?,
+        Task::Portable => println!("{}", portable()?.display()),
+        Task::Archive { portable } => archive(portable)?,
         Task::Header => sdk::header(true)?,
         Task::With(options) => return with::run(&options, &directory),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn portable() -> Result<()> {
+fn portable() -> Result<PathBuf> {
     let advice = "run `pip install cargo-zigbuild ziglang` first";
     ensure!(succeeds("cargo-zigbuild --version"), advice);
     let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     execute(&mut command(&format!(
         "cargo zigbuild --locked --release -p ardea-cli --target {triple}.2.17"
     )))?;
-    println!("{}", target().join(triple).join("release/ardea").display());
+    Ok(target().join(triple).join("release/ardea"))
+}
+
+fn archive(is_portable: bool) -> Result<()> {
+    let mut built = match is_portable {
+        true => portable()?,
+        false => execute(&mut command("cargo build --locked --release"))
+            .map(|()| target().join("release/ardea"))?,
+    };
+    built.pop();
+    let name = format!("ardea-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    let path = built.join(format!("{name}.tar.gz"));
+    let mut tar = command(&format!("tar --owner=0 --group=0 --transform=s,^,{name}/, -czf"));
+    execute(
+        tar.arg(&path)
+            .args(["LICENSE", "README.md", "docs", "examples", "-C"])
+            .arg(built)
+            .arg("ardea"),
+    )?;
+    println!("{}", path.display());
     Ok(())
 }
 

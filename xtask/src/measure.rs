@@ -14,7 +14,7 @@ pub struct Run {
     pub stdout: Vec<u8>,
     pub seconds: f64,
     pub cpu_seconds: f64,
-    /// The peak of the summed proportional set sizes, sampled every few seconds.
+    /// The peak of the summed proportional set sizes, sampled at most 5 s apart.
     pub megabytes: f64,
 }
 
@@ -33,7 +33,9 @@ pub fn measure(command: &mut Command) -> Result<Run> {
     let (pid, (running, ended)) = (child.id(), mpsc::channel::<()>());
     let sampler = std::thread::spawn(move || {
         let mut peak = 0.0f64;
-        while ended.recv_timeout(Duration::from_secs(5)) == Err(RecvTimeoutError::Timeout) {
+        let pause =
+            || (started.elapsed() / 2).clamp(Duration::from_millis(200), Duration::from_secs(5));
+        while ended.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
             peak = peak.max(family(pid).into_iter().map(megabytes).sum());
         }
         peak

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use ardea_services::{Hadoop, Kafka};
 use clap::ValueEnum;
 
 use crate::{command, execute, sdk, succeeds, target};
@@ -36,12 +37,16 @@ pub enum Suite {
     Kubernetes,
     /// Those that start HDFS, YARN and Kerberos
     Yarn,
+    /// A short `cargo xtask chaos`, which needs root
+    Soak,
     /// Those that cut a network or fill a disk, in namespaces of their own
     Namespaces,
     /// Those that kill a process at a chosen system call
     Strace,
     /// shellcheck
     Shell,
+    /// The licences and the sources of the libraries
+    Packages,
     /// Builds and lints the benchmark's peers
     Peers,
 }
@@ -64,6 +69,11 @@ impl Suite {
             Self::Kubernetes => Some((
                 "xtask/kubernetes/cgroups check",
                 "a kernel with cgroup v1, and run it as root",
+            )),
+            Self::Packages => Some(("cargo deny --version", "cargo-deny")),
+            Self::Soak => Some((
+                "unshare --net --mount which mvn pg_createcluster ip",
+                "Maven, Java 25, PostgreSQL and iproute2, and run it as root",
             )),
             Self::Zookeeper => Some(("dpkg --status zookeeper", "Debian's zookeeper")),
             Self::S3 => Some((
@@ -101,7 +111,7 @@ impl Suite {
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip with_monitors --skip on_kubernetes --skip on_yarn --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip with_monitors --skip on_kubernetes --skip on_yarn --skip in_a_soak --skip under_strace --skip in_namespaces",
             ],
             Self::Zookeeper => {
                 &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
@@ -118,7 +128,11 @@ impl Suite {
             Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
             Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
             Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
-            Self::Shell => &["shellcheck .ci/run SCRIPTS"],
+            Self::Shell => &["shellcheck .ci/run crates/cli/templates/test.sh SCRIPTS"],
+            Self::Soak => &["cargo xtask chaos --faults 12"],
+            Self::Packages => &[
+                "cargo deny --locked --workspace --all-features check --hide-inclusion-graph licenses sources",
+            ],
             Self::Dashboard => &[
                 "npm ci --silent --prefix crates/dashboard",
                 "npm run --silent --prefix crates/dashboard lint",
@@ -147,41 +161,64 @@ impl Suite {
             ],
         }
     }
-}
 
-pub fn run(only: Option<Suite>) -> Result<()> {
-    let (mut skipped, mut has_sdks) = (Vec::new(), false);
-    for &suite in Suite::value_variants().iter().filter(|&&it| only.is_none_or(|only| only == it)) {
-        if let Some((_, package)) = suite.needs().filter(|(probe, _)| !succeeds(probe)) {
-            skipped.push(format!("skipped the suite {suite:?}: install {package}"));
-            continue;
-        }
-        let started = Instant::now();
-        if matches!(suite, Suite::Languages | Suite::Dashboard | Suite::Yarn)
-            && !std::mem::replace(&mut has_sdks, true)
-        {
-            sdk::header(false).and_then(|()| sdk::build(false))?;
-        }
-        for words in suite.commands() {
+    /// Whether it mostly waits for servers. Those suites run beside the others.
+    fn waits(self) -> bool {
+        matches!(self, Self::Kafka | Self::Databases | Self::Kubernetes | Self::Yarn | Self::Soak)
+    }
+
+    fn run(self) -> Result<()> {
+        let (started, python) = (Instant::now(), sdk::folder(false)?.join("python/bin"));
+        for words in self.commands() {
             let mut command =
                 command(&words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS));
-            if suite == Suite::Languages {
+            if self == Self::Languages {
                 let path = std::env::var_os("PATH").unwrap_or_default();
-                let all = [sdk::folder(false)?.join("python/bin")]
-                    .into_iter()
-                    .chain(std::env::split_paths(&path));
+                let all = [python.clone()].into_iter().chain(std::env::split_paths(&path));
                 command.env("PATH", std::env::join_paths(all)?);
             }
-            if matches!(suite, Suite::Dashboard | Suite::Kubernetes) {
+            if matches!(self, Self::Dashboard | Self::Kubernetes) {
                 command.env("ARDEA", std::path::absolute(target().join("debug/ardea"))?);
-                command.env("ARDEA_PYTHON", sdk::folder(false)?.join("python/bin/python"));
+                command.env("ARDEA_PYTHON", python.join("python"));
             }
             execute(command.env("CARGO_TARGET_DIR", target()).env("RUSTDOCFLAGS", "-D warnings"))?;
         }
-        eprintln!("the suite {suite:?} took {} s", started.elapsed().as_secs());
+        eprintln!("the suite {self:?} took {} s", started.elapsed().as_secs());
+        Ok(())
     }
+}
+
+pub fn run(chosen: &[Suite]) -> Result<()> {
+    let mut suites = if chosen.is_empty() { Suite::value_variants() } else { chosen }.to_vec();
+    let mut skipped = Vec::new();
+    suites.retain(|suite| {
+        let missing = suite.needs().filter(|(probe, _)| !succeeds(probe));
+        skipped.extend(missing.map(|it| format!("skipped the suite {suite:?}: install {}", it.1)));
+        missing.is_none()
+    });
+    if suites.iter().any(|it| matches!(it, Suite::Languages | Suite::Dashboard | Suite::Yarn)) {
+        sdk::header(false).and_then(|()| sdk::build(false))?;
+    }
+    let lane = |waits: bool| {
+        let own = suites.iter().filter(|it| it.waits() == waits);
+        Vec::from_iter(own.filter_map(|it| Some(format!("{it:?}: {:#}", it.run().err()?))))
+    };
+    let failures = std::thread::scope(|scope| {
+        let other = scope.spawn(|| lane(true));
+        [lane(false), other.join().expect("a lane that doesn't panic")].concat()
+    });
     skipped.iter().for_each(|line| eprintln!("{line}"));
+    ensure!(failures.is_empty(), "suites have failed\n{}", failures.join("\n"));
     let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     ensure!(skipped.is_empty() || !in_ci, "no suite may be skipped when CI=true");
     Ok(())
+}
+
+/// Runs the soak in namespaces of its own, which have no way out.
+pub fn chaos(faults: u64, seed: u64) -> Result<()> {
+    let test = "cargo test --frozen --workspace --all-features --test commands";
+    Hadoop::fetch().and_then(|_| Kafka::fetch())?;
+    execute(&mut command("cargo test --locked --workspace --all-features --no-run"))?;
+    let mut soak = command(&format!("unshare --net --mount {test} -- --nocapture in_a_soak"));
+    execute(soak.env("ARDEA_FAULTS", faults.to_string()).env("ARDEA_SEED", seed.to_string()))
 }

@@ -28,15 +28,21 @@ pub fn wordcount(corpus: &Corpus, copies: usize) -> Result<Run> {
     digest(measure(&mut command)?)
 }
 
+/// FNV-1a.
+pub fn hash(word: &str) -> u64 {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    word.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
 /// Gives a run the digest of the counts that it printed as its report.
 pub fn digest(run: Run) -> Result<Run> {
     let (mut distinct, mut words, mut checksum) = (0, 0, 0u64);
     for row in Deserializer::from_slice(&run.stdout).into_iter::<Value>() {
         let row = row?;
         let (word, count) =
-            row["word"].as_str().zip(row["count"].as_u64()).context("not a count")?;
-        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let term = word.bytes().fold(0xcbf2_9ce4_8422_2325, fnv).wrapping_mul(count);
+            if row.is_array() { (&row[0], &row[1]) } else { (&row["word"], &row["count"]) };
+        let (word, count) = word.as_str().zip(count.as_u64()).context("not a count")?;
+        let term = hash(word).wrapping_mul(count);
         (distinct, words, checksum) = (distinct + 1, words + count, checksum.wrapping_add(term));
     }
     Ok(Run { report: json!({"distinct": distinct, "words": words, "checksum": checksum}), ..run })

@@ -4,10 +4,10 @@
 //! streams of [tuples](macro@Tuple). Started with `ardea run`, each instance gets a process of its
 //! own. Started by hand or by a test, it gets a thread.
 //!
-#![doc = include_str!("../../../docs/rust.md")]
+#![doc = include_str!("../docs/rust.md")]
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/storm.md")]
+#[doc = include_str!("../docs/storm.md")]
 struct StormDocs;
 
 mod config;

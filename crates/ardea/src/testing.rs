@@ -1,6 +1,6 @@
 //! Tests for one bolt or a whole topology, under `cargo test`.
 //!
-#![doc = include_str!("../../../docs/testing.md")]
+#![doc = include_str!("../docs/testing.md")]
 
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
@@ -85,7 +85,7 @@ impl Sink for Capture {
     type In<'a> = Record<'a>;
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
-        ardea_operators::stage_json(record, context)
+        context.stage_json(record)
     }
 
     fn publish(&mut self, batch: Batch) -> Result<()> {

@@ -3,6 +3,7 @@
 mod check;
 mod leftovers;
 mod manage;
+mod new;
 mod progress;
 mod report;
 mod run;
@@ -10,6 +11,7 @@ mod savepoint;
 mod stored;
 mod topology;
 mod update;
+mod verify;
 mod watch;
 mod why;
 
@@ -52,7 +54,7 @@ impl Target {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Start {
     /// Go on with an interrupted job, even though its definition or its input has changed
     #[arg(long, conflicts_with_all = ["fresh", "from_savepoint"])]
@@ -91,6 +93,8 @@ struct Named {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a project that runs, and has a test
+    New(new::New),
     /// Run a topology on this machine, until its inputs end or Ctrl-C
     Run {
         #[command(flatten)]
@@ -114,6 +118,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Run a job that ends twice, the second time under kills and rescales, and compare what its sinks get
+    Verify(verify::Verify),
     /// Start a topology on a cluster, and return once it is running
     Submit {
         #[command(flatten)]
@@ -325,6 +331,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Restart { topology, container, .. } => {
             manage::command(&topology, Order::Restart(container))
         }
+        Command::New(new) => new.run(),
+        Command::Verify(verify) => verify.run(),
         Command::Update(update) => update.run(),
         Command::Tail { topology, component, count } => {
             watch::tail(&topology, &component, count.unwrap_or(usize::MAX))

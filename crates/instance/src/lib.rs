@@ -7,6 +7,7 @@ mod bolt;
 mod bolt_loop;
 mod bolt_markers;
 mod bolt_test;
+mod capture;
 mod crash;
 mod envelope;
 mod executor;

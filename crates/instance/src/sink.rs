@@ -12,10 +12,11 @@ use ardea_state::{self as state, Changes};
 use serde_json::Value;
 
 use crate::bolt_loop::BoltLoop;
+use crate::capture::Captured;
 use crate::crash::{Crash, Step};
 use crate::saver::{Kind, SPILL};
 use crate::wiring::Wiring;
-use crate::{Bolt, Context, Fatal, Instance, Tuple};
+use crate::{Bolt, Context, Fatal, Instance, Record, Tuple};
 
 /// With this many bytes waiting for a commit, a sink stops reading.
 const MAX_UNPUBLISHED: usize = 256 << 20;
@@ -100,6 +101,14 @@ impl SinkContext<'_> {
     /// The bytes of the next batch, to add to.
     pub fn staged(&mut self) -> &mut Vec<u8> {
         self.staged
+    }
+
+    /// Adds a tuple to them, as a line of JSON.
+    pub fn stage_json(&mut self, record: Record) -> Result<()> {
+        serde_json::to_writer(&mut *self.staged, &record)
+            .map_err(|error| Fatal::error(format!("can't write the tuple as JSON: {error}")))?;
+        self.staged.push(b'\n');
+        Ok(())
     }
 
     /// Ends that batch after this tuple.
@@ -285,6 +294,14 @@ pub fn caveat<S: Sink>() -> Option<String> {
 
 /// Runs one instance of a sink to its end.
 pub fn run_sink<S: Sink>(build: impl Fn() -> S, wiring: Wiring) -> Result<()> {
+    let capture = wiring.assignment.plan.settings.capture.as_ref();
+    match capture.map(|it| it.join(&wiring.component().name)) {
+        Some(folder) => run(|| Captured(folder.clone()), wiring),
+        None => run(build, wiring),
+    }
+}
+
+fn run<S: Sink>(build: impl Fn() -> S, wiring: Wiring) -> Result<()> {
     let build = || Writing {
         sink: build(),
         staged: Vec::new(),

@@ -45,6 +45,24 @@ proptest! {
     }
 
     #[test]
+    fn any_bytes_give_a_tuple_or_an_error(
+        bytes in vec(prop_oneof![0..4u8, 0x80..0xa4u8, 0xc0..=0xdfu8, any::<u8>()], 0..60),
+        (keyed, tracked, timed) in any::<(bool, bool, bool)>(), depth in prop_oneof![4 => Just(0), 1 => 0..100_000usize],
+    ) {
+        let bytes = [vec![0x91; depth], bytes].concat();
+        let (mut rest, is_whole) = (&bytes[..], Decoder::new(&bytes).value().is_ok());
+        let shape = Shape { keyed, tracked, timed };
+        prop_assert!(shape.read(&mut rest).is_err() || bytes.ends_with(rest));
+        prop_assert!(is_whole || Vec::<Option<String>>::decode(&mut Decoder::new(&bytes)).is_err());
+        prop_assert!(is_whole || BTreeMap::<String, Vec<f64>>::decode(&mut Decoder::new(&bytes)).is_err());
+        prop_assert!(is_whole || crate::Serde::<serde_json::Value>::decode(&mut Decoder::new(&bytes)).is_err());
+        let shown = serde_json::to_string(&crate::record::Values(&bytes));
+        prop_assert!(shown.is_err() || depth <= crate::record::MAX_DEPTH || !is_whole);
+        let fields = ["a".to_owned(), crate::record::REST.to_owned()];
+        prop_assert!(crate::record::Entries::new(&fields, &bytes).count() <= bytes.len());
+    }
+
+    #[test]
     fn a_number_that_does_not_fit_is_refused(number in -300..300i64) {
         let read = u8::decode(&mut Decoder::new(&encoded(&number)));
         prop_assert_eq!(read.ok(), u8::try_from(number).ok());

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::dialect::is_formula;
 use crate::json::plain;
-use crate::stage_json;
 
 /// A way to make text smaller. Each batch is packed alone, and readers take them one after another.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -87,7 +86,7 @@ impl Layout {
     /// Adds a record's line to a sink's batch.
     pub fn stage(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
         match self {
-            Self::Json => return stage_json(record, context),
+            Self::Json => return context.stage_json(record),
             Self::Text => {
                 context.staged().extend(Self::text(record)?.as_bytes());
                 context.staged().push(b'\n');

@@ -42,7 +42,7 @@ pub use row::{DELETE, NIL, OPERATION, Row};
 pub use shell::{Shell, ShellSpout};
 pub use shell_bolt::ShellBolt;
 pub use split::Split;
-pub use stdout::{Stdout, stage_json};
+pub use stdout::Stdout;
 pub use window::{Grid, Span, Window};
 pub use windows::Windows;
 pub use words::words;

@@ -210,3 +210,28 @@ impl Listener {
         Ok(Encoded { stream, values })
     }
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_output_gives_messages_or_an_error(
+        damage in proptest::collection::vec((0..150usize, proptest::string::bytes_regex(r#"(?-u)[\[\]{}",:\\\n0e\xff]?|\nend\n|\[{300}"#).unwrap()), 0..4),
+    ) {
+        let emit = r#"{"command": "emit", "anchors": [1], "tuple": [{"a": [1.5e3, "\u00e9"]}, null]}"#;
+        let mut text = format!("{emit}\nend\n").repeat(2).into_bytes();
+        damage.iter().for_each(|(at, bytes)| drop(text.splice(*at..=*at, bytes.clone())));
+        let (socket, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(&text).map(|()| drop(theirs)).unwrap();
+        let (lines, shell, streams) = (BufReader::new(socket), Shell::new(["child"]), vec![Stream::new(DEFAULT_STREAM, &["a", "b"])]);
+        let mut listener = Listener { lines, text: Vec::new(), shell, streams, error: String::new() };
+        let mut emits = 0;
+        while let Ok(Said::Emit { tuple, .. }) = listener.hear() {
+            let mut values = ardea_transport::Decoder::new(&tuple.values);
+            assert!(values.value().is_ok() && values.value().is_ok() && values.is_empty());
+            emits += 1;
+        }
+        assert!(emits == 2 || !damage.is_empty());
+    }
+}

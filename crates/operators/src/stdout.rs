@@ -1,7 +1,7 @@
 //! Prints tuples.
 
 use anyhow::{Context, Result};
-use ardea::{Batch, Fatal, Record, Sink, SinkContext};
+use ardea::{Batch, Record, Sink, SinkContext};
 use ardea_linux::process::write_stdout;
 
 use crate::Layout;
@@ -19,14 +19,6 @@ impl Stdout {
     pub fn new(layout: Layout) -> Self {
         Self { layout, has_begun: false }
     }
-}
-
-/// Stages a tuple as a line of JSON.
-pub fn stage_json(record: Record, context: &mut SinkContext) -> Result<()> {
-    serde_json::to_writer(context.staged(), &record)
-        .map_err(|error| Fatal::error(format!("can't write the tuple as JSON: {error}")))?;
-    context.staged().push(b'\n');
-    Ok(())
 }
 
 impl Sink for Stdout {

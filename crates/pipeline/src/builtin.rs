@@ -98,7 +98,7 @@ fn run_fold<F: Fold>(build: impl Fn() -> F, window: Option<Window>, wiring: Wiri
 pub fn check_outputs(plan: &LogicalPlan, job: &str) -> Vec<Problem> {
     let problems =
         plan.components.iter().filter_map(|it| match Builtin::deserialize(it.builtin.as_ref()?) {
-            Ok(Builtin::Parts(parts)) => {
+            Ok(Builtin::Parts(parts)) if plan.settings.capture.is_none() => {
                 parts.prepare_folder(job).err().map(|error| it.place.problem(format!("{error:#}")))
             }
             _ => None,

@@ -41,6 +41,7 @@ pub fn configure(config: &Keys<'_>, settings: &mut Settings) {
     *settings = Settings {
         guarantee: settings.guarantee,
         crash_test: false,
+        capture: None,
         checkpoint_interval: duration("checkpoint_interval")
             .unwrap_or(settings.checkpoint_interval),
         checkpoint_timeout: duration("checkpoint_timeout").unwrap_or(settings.checkpoint_timeout),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,9 @@ pub struct Settings {
     pub heartbeat_timeout: Duration,
     /// Each source and sink is killed at every step of a commit, one after another.
     pub crash_test: bool,
+    /// No sink runs. What each gets is written under this folder.
+    #[serde(default)]
+    pub capture: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -63,6 +67,7 @@ impl Default for Settings {
             retry_window: Duration::from_secs(300),
             heartbeat_timeout: Duration::from_secs(30),
             crash_test: false,
+            capture: None,
         }
     }
 }

@@ -72,6 +72,11 @@ impl Hadoop {
     /// How many NodeManagers there are.
     pub const NODES: usize = 3;
 
+    /// Has Maven fetch it now, for a start with no network.
+    pub fn fetch() -> Result<PathBuf> {
+        java::jars()
+    }
+
     /// Starts it, and waits until HDFS takes writes and every node runs.
     pub fn start(options: Options) -> Result<Self> {
         let mut this = Self {

@@ -24,10 +24,14 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// Starts it, and waits until it serves. Maven fetches it the first time.
+    /// Has Maven fetch it, unless that has been done.
+    pub fn fetch() -> Result<PathBuf> {
+        ardea_maven::jars("kafka", VERSION, include_str!("kafka.xml"))
+    }
+
+    /// Starts it, and waits until it serves.
     pub fn start() -> Result<Self> {
-        let (server, jars) =
-            (Server::new()?, ardea_maven::jars("kafka", VERSION, include_str!("kafka.xml"))?);
+        let (server, jars) = (Server::new()?, Self::fetch()?);
         let [address, secure_address, controller] =
             [0, 1, 2].map(|it| format!("127.0.0.1:{}", server.ports.get(it)));
         let settings = format!(

@@ -187,6 +187,7 @@ impl Reader {
             if len == 0 || first > self.range[1] {
                 return Ok(());
             }
+            ensure!(len <= BLOCK as u64 || len < self.file.metadata()?.len(), "it is cut off");
             self.offset += HEAD as u64 + len;
             if last >= self.range[0] {
                 self.block.resize(len as usize, 0);

@@ -128,6 +128,27 @@ proptest! {
         }
     }
 
+    /// Its checksums are right, so only what they cover is wrong.
+    #[test]
+    fn a_forged_file_gives_entries_or_an_error(
+        body in vec(prop_oneof![3 => Just(0), 1 => 0..20u8, 1 => any::<u8>()], 0..200),
+        len in prop::option::weighted(0.2, any::<u64>()), range: [u64; 2], shift in 0..64,
+    ) {
+        use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+        let (folder, mut bytes) = (tempfile::tempdir().unwrap(), b"ARDEA\0\x01\0".to_vec());
+        for (len, body) in [(len.map_or(body.len() as u64, |it| it >> shift), &body[..]), (0, &[])] {
+            let seed = xxh3_64(b"forged") ^ bytes.len() as u64;
+            let head = [len, range[0], range[1], xxh3_64_with_seed(body, seed)].map(u64::to_le_bytes).concat();
+            bytes.extend([&head, &xxh3_64_with_seed(&head, seed).to_le_bytes()[..], body].concat());
+        }
+        std::fs::write(folder.path().join("forged"), &bytes).unwrap();
+        let files = [StateFile { name: "forged".into(), bytes: 0, range: ALL_HASHES }];
+        let mut size = 0;
+        let merged = file::merge(folder.path(), &files, |it| Ok(size += it.bytes.len()));
+        prop_assert!(size <= body.len() && merged.err().is_none_or(|it| it.to_string().contains("forged")));
+        drop(restored(folder.path(), &files, ALL_HASHES));
+    }
+
     #[test]
     fn timers_fire_once_and_in_order_through_a_restore(steps in vec((0..30u16, 0..40i64, 0..12u8), 0..300)) {
         let folder = tempfile::tempdir().unwrap();

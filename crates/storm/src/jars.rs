@@ -15,7 +15,7 @@ const JDK: &str =
 
 macro_rules! sources {
     ($($folder:literal: $($name:literal)*;)*) => {
-        &[$($(($name, include_str!(concat!("../../../sdk/java/src/main/", $folder, "/", $name))),)*)*]
+        &[$($(($name, include_str!(concat!("../java/main/", $folder, "/", $name))),)*)*]
     };
 }
 
@@ -25,7 +25,7 @@ const SOURCES: &[(&str, &str)] = sources! {
         "Task.java" "Worker.java";
     "java/org/apache/storm": "LocalCluster.java";
 };
-const LOGGING: &str = include_str!("../../../sdk/java/src/main/resources/ardea-log4j2.xml");
+const LOGGING: &str = include_str!("../java/main/resources/ardea-log4j2.xml");
 /// What every JVM is started with. The user's options come later, and win.
 pub const OPTIONS: [&str; 4] = [
     "-Dlog4j.configurationFile=classpath:ardea-log4j2.xml",
@@ -63,7 +63,7 @@ fn storm() -> Result<Vec<PathBuf>> {
         return Ok([jars, list(&home.join("extlib"))].concat());
     }
     let version = env::var("ARDEA_STORM_VERSION").unwrap_or_else(|_| VERSION.to_owned());
-    let folder = ardea_maven::jars("storm", &version, include_str!("../../../sdk/java/pom.xml"));
+    let folder = ardea_maven::jars("storm", &version, include_str!("../java/pom.xml"));
     let advice =
         "point STORM_HOME at an installation, or install Maven and check ARDEA_STORM_VERSION";
     Ok(list(&folder.with_context(|| format!("can't fetch Storm {version}; {advice}"))?))

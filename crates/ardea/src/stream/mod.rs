@@ -1,7 +1,7 @@
 //! The Stream API. It builds ordinary sources and bolts: steps run inside the component before them,
 //! until a key or a `repartition` makes items change instance.
 //!
-#![doc = include_str!("../../../../docs/streams.md")]
+#![doc = include_str!("../../docs/streams.md")]
 
 mod combine;
 mod join;

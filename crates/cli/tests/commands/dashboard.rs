@@ -207,7 +207,7 @@ fn readings_samples_and_the_file_follow_the_job() {
     });
     assert!(link.get("topologies/job")["checkpoints"]["latest"][0]["bytes"].as_u64() > Some(0));
     assert!(
-        link.get("topologies/job/dead-letters")[0]["reason"].as_str().unwrap().contains("zero")
+        link.get("topologies/job/dead-letters")[0]["reason"].as_str().unwrap().contains("10 / 0")
     );
     home.ardea("deactivate job").expect(0, &[]);
     until(|| {

@@ -82,9 +82,15 @@ fn the_scheduler_conforms_on_kubernetes() {
         )))
     };
     conform(&home, kill, |job| {
-        [has_sound_pods, survives_the_api_server, checkpoints_at_an_eviction, shows_itself]
-            .iter()
-            .for_each(|it| it(job))
+        [
+            has_sound_pods,
+            survives_the_api_server,
+            checkpoints_at_an_eviction,
+            prefers_its_node,
+            shows_itself,
+        ]
+        .iter()
+        .for_each(|it| it(job))
     });
     assert_leaves_nothing("ardea-conform");
 }
@@ -92,15 +98,12 @@ fn the_scheduler_conforms_on_kubernetes() {
 fn has_sound_pods(Count(home): &Count) {
     let (spec, run) =
         (pods(home, "conform", "container")[0]["spec"].take(), run_of(home, "conform"));
-    // It has three instances and a stream manager, and has replaced another Pod.
+    // It has three instances and a stream manager.
     assert_eq!(
         spec["containers"][0]["resources"]["limits"],
         json!({"cpu": "1750m", "memory": (832 << 20).to_string()})
     );
-    assert!(
-        spec["affinity"].to_string().contains("[\"node\"]")
-            && spec["tolerations"][0]["key"] == "spot"
-    );
+    assert_eq!(spec["tolerations"][0]["key"], "spot");
     assert!(
         spec["automountServiceAccountToken"] == false
             && !spec.to_string().contains(ardea_services::PASSWORD)
@@ -139,6 +142,13 @@ fn checkpoints_at_an_eviction(job @ Count(home): &Count) {
             && !notices.contains("failed"),
         "{notices}"
     );
+}
+
+fn prefers_its_node(job @ Count(home): &Count) {
+    home.ardea("restart conform 0").expect(0, &[]);
+    job.settle(|it| restarts(it) == [2, 1]);
+    let affinity = pods(home, "conform", "container")[0]["spec"]["affinity"].to_string();
+    assert!(affinity.contains(r#""In","values":["node"]"#), "{affinity}");
 }
 
 fn shows_itself(Count(home): &Count) {
@@ -191,11 +201,14 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
 
     configure(&home, "");
     let hog = "{use: shell, command: [sh, -c, 'exec dd if=/dev/zero of=/dev/null bs=900M'], fields: [n], resources: {memory: 32MiB}}";
-    home.write(
-        "hog.yaml",
+    // The command runs in the file's folder, which the Pod must have too.
+    let file = tempfile::Builder::new().suffix(".yaml").tempfile_in("/tmp").unwrap();
+    fs::write(
+        &file,
         format!("guarantee: at-most-once\nconfig: {{retries: 0}}\ncomponents:\n  in: {hog}"),
-    );
-    home.ardea("submit hog.yaml");
+    )
+    .unwrap();
+    home.ardea(&format!("submit {} --name hog", file.path().display()));
     until(|| home.status("hog")["state"] == "failed");
     assert!(
         home.status("hog")["error"].as_str().unwrap().contains("ran out of memory"),

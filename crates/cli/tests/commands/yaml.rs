@@ -106,6 +106,7 @@ fn the_examples_in_the_docs_run() {
         include_str!("../../../../docs/time.md"),
         include_str!("../../../../docs/files.md"),
         include_str!("../../../../docs/updating.md"),
+        include_str!("../../../../docs/dashboard.md"),
     ]
     .concat();
     let blocks = |fence| docs.split(fence).skip(1).map(|block| block.split_once("```").unwrap().0);

@@ -21,6 +21,7 @@ use super::api::{self, Api, Life as Stage, RUNTIME, life};
 use super::objects::{self, MASTER, VARIABLES};
 use crate::package::{PLAN, Package, SETTINGS};
 use crate::platform::{Life, Platform};
+use crate::registry::Registry;
 use crate::{Namespace, mistake};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -139,17 +140,25 @@ impl Kubernetes {
         for object in objects::dependents(&settings.template, (run, &owner), self.data.take()) {
             self.api.create(&object).await?;
         }
-        self.api.patch("Deployment", run, json!({"spec": {"replicas": 1}})).await?;
+        self.api.patch("Deployment", run, json!({"spec": {"replicas": 1}})).await
+    }
+
+    /// Waits until the master has registered. A Pod that runs may yet fail before that.
+    fn wait_for_master(&self, package: &Package) -> Result<()> {
+        let (run, settings) = (&package.run, &package.namespace.cluster.kubernetes);
+        let mut registry = Registry::open(&package.namespace, &package.name)?;
         let (deadline, mut told) =
             (Instant::now() + Duration::from_secs(settings.start_timeout), None);
         loop {
-            match self.master(run).await? {
-                // A short job may be over already.
-                None | Some(Stage::Running) => return Ok(()),
+            let has_begun =
+                registry.read()?.is_none_or(|it| it.master.is_some() || it.status.has_ended());
+            match RUNTIME.block_on(self.master(run))?.filter(|_| !has_begun) {
+                None => return Ok(()),
                 Some(Stage::Stuck(cause) | Stage::Ended(cause)) => {
                     bail!("the master can't start: {cause}")
                 }
-                Some(Stage::Pending(cause)) if Instant::now() > deadline => {
+                Some(stage) if Instant::now() > deadline => {
+                    let cause = if let Stage::Pending(cause) = stage { cause } else { None };
                     let cause = cause.unwrap_or(format!(
                         "see `kubectl describe pods -l {}`",
                         api::selector(run, None)
@@ -164,7 +173,7 @@ impl Kubernetes {
                 }
                 _ => {}
             }
-            tokio::time::sleep(POLL).await;
+            std::thread::sleep(POLL);
         }
     }
 }
@@ -288,7 +297,7 @@ impl Platform for Kubernetes {
     }
 
     fn start(&mut self, package: &Package) -> Result<()> {
-        RUNTIME.block_on(self.create(package))
+        RUNTIME.block_on(self.create(package)).and_then(|()| self.wait_for_master(package))
     }
 
     fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {

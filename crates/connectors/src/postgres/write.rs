@@ -4,7 +4,6 @@ use std::pin::pin;
 
 use anyhow::Result;
 use ardea_instance::{Batch, Fatal, Instance, Record, Sink, SinkContext};
-use ardea_operators::stage_json;
 use bytes::Bytes;
 use futures_util::SinkExt;
 use serde::{Deserialize, Serialize};
@@ -268,7 +267,7 @@ impl Sink for Writer {
     }
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
-        stage_json(record, context)
+        context.stage_json(record)
     }
 
     fn prepare(&mut self, staged: &mut Vec<u8>, _: bool) -> Result<Value> {

@@ -60,6 +60,33 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Default::default() })]
 
     #[test]
+    fn any_message_gives_frames_or_an_error(
+        messages in vec((0..6u8, 0..2u32, [0..3u64, 0..3u64], [0..3u64, 0..80u64], prop::option::weighted(0.1, any::<u64>())), 1..8),
+        filling in vec(prop_oneof![3 => Just(0), 1 => any::<u8>()], 80),
+    ) {
+        let (mut near, mut far) = pair();
+        exchange(&mut near, &mut far);
+        let (mut reader, mut sent) = (far.arena.reader(far.slot).unwrap(), 0);
+        for (kind, channel, frames, bytes, wild) in messages {
+            let cursors = [frames[0] << 32 | bytes[0], wild.unwrap_or(frames[1] << 32 | bytes[1])];
+            let body = &filling[..if kind == 1 { bytes[1].saturating_sub(bytes[0]) as usize } else { 0 }];
+            let message = [&[kind][..], &channel.to_le_bytes(), cursors.map(u64::to_le_bytes).as_flattened(), body].concat();
+            sent += message.len();
+            for side in [&mut near, &mut far] {
+                if side.bridge.receive(&message).is_err() {
+                    side.bridge.connect(false);
+                }
+                side.bridge.poll(true);
+            }
+            while let Some((_, body)) = read(&mut reader) {
+                prop_assert!(body.len() < sent);
+                let whole = Fragment::decode(&body).ok().and_then(|it| Assembler::default().add(&it));
+                prop_assert!(whole.is_none_or(|it| it.len() < body.len()));
+            }
+        }
+    }
+
+    #[test]
     fn a_bridge_loses_frames_only_with_a_container_and_never_stalls(steps in vec((0..100u8, 0..900usize), 0..300), deaths: bool) {
         let (mut near, mut far) = pair();
         let (mut writer, mut reader) = (near.arena.writer(near.slot).unwrap(), far.arena.reader(far.slot).unwrap());

@@ -2,6 +2,7 @@
 
 mod commands;
 mod faults;
+mod soak;
 
 use std::collections::BTreeMap;
 use std::fs;

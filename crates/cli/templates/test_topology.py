@@ -1,0 +1,12 @@
+import unittest
+
+from topology import count
+
+import ardea
+from ardea.testing import collect
+
+
+class CountTest(unittest.TestCase):
+    def test_each_word_is_counted(self):
+        rows = collect(count(ardea.Topology().read_items(["a b", "b"])))
+        self.assertCountEqual(rows, [{"word": "a", "count": 1}, {"word": "b", "count": 2}])

@@ -1,0 +1,1 @@
+../../../sdk/java/pom.xml
