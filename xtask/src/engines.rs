@@ -24,7 +24,7 @@ pub enum Engine {
 impl Engine {
     pub fn build(self) -> Result<()> {
         let mut command = command(match self {
-            Self::Ardea => "cargo build --release -p ardea-cli -p ardea-bench",
+            Self::Ardea => crate::sdk::RELEASE,
             Self::Timely => "cargo build --release --manifest-path bench/timely/Cargo.toml",
             Self::Renoir => "cargo build --release --manifest-path bench/renoir/Cargo.toml",
             Self::Flink | Self::Storm | Self::Streams => "mvn -B -q -f bench/jvm package",

@@ -7,6 +7,9 @@ use anyhow::{Result, ensure};
 
 use crate::{command, execute, target};
 
+/// All that benchmarks run. Separate builds would differ in their features, and share little.
+pub const RELEASE: &str = "cargo build --locked --release -p ardea-cli -p ardea-bench -p ardea-c \
+    --lib --bins --example wordcount --example template";
 const HEADER: &str = "sdk/cpp/include/ardea.h";
 
 /// Writes the C header, or only checks that it is up to date.
@@ -36,9 +39,9 @@ pub fn build(is_release: bool) -> Result<()> {
     let (built, python, cpp) =
         (std::path::absolute(built)?, folder.join("python"), folder.join("cpp"));
     let cargo = match is_release {
-        true => "cargo build --locked --release -p ardea-cli -p ardea-c --lib --bins --examples",
+        true => RELEASE,
         // With the tests, it shares their build.
-        false => "cargo build --locked --workspace --all-features --lib --bins --tests",
+        false => "cargo build --locked --workspace --all-features --lib --tests --examples",
     };
     execute(&mut command(cargo))?;
     execute(command("python3 -m venv --clear").arg(&python))?;

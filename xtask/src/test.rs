@@ -116,18 +116,20 @@ impl Suite {
             Self::Zookeeper => {
                 &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
             }
-            Self::S3 => &["cargo test --locked --workspace --all-features on_s3"],
-            Self::Kafka => &["cargo test --locked --workspace --all-features on_kafka"],
+            Self::S3 => &["cargo test --locked --workspace --all-features -- on_s3"],
+            Self::Kafka => &["cargo test --locked --workspace --all-features -- on_kafka"],
             Self::Databases => {
                 &["cargo test --locked --workspace --all-features -- on_postgres on_mysql on_redis"]
             }
             Self::Storm => &[
                 "mvn -B -q -f sdk/java compile checkstyle:check",
-                "cargo test --locked --workspace --all-features on_jvm",
+                "cargo test --locked --workspace --all-features -- on_jvm",
             ],
-            Self::Yarn => &["cargo test --locked --workspace --all-features on_yarn"],
-            Self::Namespaces => &["cargo test --locked --workspace --all-features in_namespaces"],
-            Self::Strace => &["cargo test --locked --workspace --all-features under_strace"],
+            Self::Yarn => &["cargo test --locked --workspace --all-features -- on_yarn"],
+            Self::Namespaces => {
+                &["cargo test --locked --workspace --all-features -- in_namespaces"]
+            }
+            Self::Strace => &["cargo test --locked --workspace --all-features -- under_strace"],
             Self::Shell => &["shellcheck .ci/run crates/cli/templates/test.sh SCRIPTS"],
             Self::Soak => &["cargo xtask chaos --faults 12"],
             Self::Packages => &[
@@ -137,7 +139,7 @@ impl Suite {
                 "npm ci --silent --prefix crates/dashboard",
                 "npm run --silent --prefix crates/dashboard lint",
                 "npm test --prefix crates/dashboard",
-                "cargo test --locked --workspace --all-features with_monitors",
+                "cargo test --locked --workspace --all-features -- with_monitors",
             ],
             Self::Kubernetes => &[
                 "cargo test --locked --workspace --all-features --no-run",
@@ -150,7 +152,7 @@ impl Suite {
                 "clang-format-22 --dry-run -Werror CPP HPP",
                 "clang-tidy-22 --quiet CPP -- -std=c++17 -Isdk/cpp/include",
                 "pytest -q -p no:cacheprovider sdk/python/tests",
-                "cargo test --locked --workspace --all-features with_sdks",
+                "cargo test --locked --workspace --all-features -- with_sdks",
             ],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",

@@ -86,7 +86,7 @@ pub fn enter_kubernetes(directory: &std::path::Path) -> Result<()> {
     }
     let mut command = Command::new(std::path::absolute("xtask/kubernetes/run")?);
     if std::env::var_os("ARDEA").is_none() {
-        crate::execute(&mut crate::command("cargo build --release -p ardea-cli"))?;
+        crate::execute(&mut crate::command(crate::sdk::RELEASE))?;
         command.env("ARDEA", std::path::absolute(crate::target().join("release/ardea"))?);
     }
     command.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).current_dir(directory);

@@ -1,9 +1,8 @@
 import unittest
 
-from topology import count
-
 import ardea
 from ardea.testing import collect
+from topology import count
 
 
 class CountTest(unittest.TestCase):

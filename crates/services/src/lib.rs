@@ -101,6 +101,7 @@ pub struct S3 {
     /// Its process.
     pub server: Child,
     folder: TempDir,
+    _ports: process::Ports,
 }
 
 impl S3 {
@@ -111,11 +112,8 @@ impl S3 {
     /// Starts the `weed` on the path, and waits until it takes writes.
     pub fn start() -> Result<Self> {
         let folder = TempDir::new()?;
-        let listeners = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0"));
-        let ports = listeners
-            .into_iter()
-            .map(|it| Ok(it?.local_addr()?.port()))
-            .collect::<Result<Vec<_>>>()?;
+        let _ports = process::Ports::claim()?;
+        let ports = Vec::from_iter((0..8).map(|it| _ports.get(it)));
         let names = ["s3", "filer", "master", "volume"]
             .into_iter()
             .flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
@@ -133,7 +131,8 @@ impl S3 {
             .stdout(Stdio::null())
             .stderr(fs::File::create(folder.path().join("log"))?);
         let server = weed.spawn().context("can't start `weed`; install SeaweedFS")?;
-        let mut this = Self { endpoint: format!("http://{host}:{}", ports[0]), server, folder };
+        let mut this =
+            Self { endpoint: format!("http://{host}:{}", ports[0]), server, folder, _ports };
         // The filer takes plain HTTP, and a folder under `buckets` is a bucket.
         let has_bucket = || {
             let (mut socket, mut answer) =

@@ -144,7 +144,10 @@ proptest! {
         std::fs::write(folder.path().join("forged"), &bytes).unwrap();
         let files = [StateFile { name: "forged".into(), bytes: 0, range: ALL_HASHES }];
         let mut size = 0;
-        let merged = file::merge(folder.path(), &files, |it| Ok(size += it.bytes.len()));
+        let merged = file::merge(folder.path(), &files, |it| {
+ size += it.bytes.len();
+ Ok(())
+ });
         prop_assert!(size <= body.len() && merged.err().is_none_or(|it| it.to_string().contains("forged")));
         drop(restored(folder.path(), &files, ALL_HASHES));
     }

@@ -44,10 +44,11 @@ pub struct Value {
 
 /// Text that ends with a zero, or null for none.
 pub unsafe fn string(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
     // SAFETY: the caller vouches for it.
-    (!text.is_null())
-        .then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into())
-        .unwrap_or_default()
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
 }
 
 impl Value {
@@ -111,8 +112,8 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub unsafe fn new(values: *const Value, len: usize, fields: &[String]) -> Result<Self> {
         // SAFETY: the caller vouches for them.
-        let this =
-            Self(if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(values, len) } });
+        let all = (len > 0).then(|| unsafe { std::slice::from_raw_parts(values, len) });
+        let this = Self(all.unwrap_or_default());
         let is_sound = |it: &Value| match it.kind {
             Type::Text => bytes::text(it.bytes()).is_some(),
             Type::Decimal => is_number(it.bytes()),

@@ -71,6 +71,8 @@ pub fn outline(json: &str, mut command: Vec<OsString>, files: Vec<OsString>) -> 
         arguments: command,
         files,
         is_installed: true,
+        // The order of a set must be the same in each instance, and after a crash.
+        environment: [("PYTHONHASHSEED".to_owned(), "0".to_owned())].into(),
         ..Program::default()
     });
     serde_json::to_string(&outline).map_err(invalid)

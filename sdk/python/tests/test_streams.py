@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import ardea
 import pytest
 from ardea._fusing import _mirrored
+from ardea._topology import Items
 from ardea.testing import BoltTest, collect
 
 
@@ -190,3 +191,54 @@ def test_the_harness_rebuilds_a_bolt_between_calls():
     clicks = [json.loads('{"page": "a", "ts": "1970-01-01T00:00:01Z"}')] * 2
     assert BoltTest(Forgetful()).send(*clicks) == [(1, at(1)), (1, at(1))]
     assert BoltTest(Forgetful(), keep_bolt=True).send(*clicks) == [(1, at(1)), (2, at(1))]
+
+
+def test_a_step_harms_neither_its_items_siblings_nor_a_state(topology):
+    def count(state, _):
+        state["n"] += 1
+        return state, state
+
+    def tenfold(state):
+        state["n"] *= 10
+        return state["n"]
+
+    shares = topology.read_items([[1, 0, 4, 5]]).flat_map(list)
+    shares = shares.map(lambda n: 1 / n, on_error="set_aside")
+    counts = shares.key_by(lambda _: 0).map_with_state(lambda: {"n": 0}, count)
+    rows = collect(counts.map(tenfold))
+    assert rows == [10, 20, 30] and len(rows.dead_letters) == 1
+
+
+def test_columns_hold_their_values_exactly_and_may_be_changed_in_place(topology):
+    def change(batch):
+        batch["x"] *= 2
+        batch["copy"] = batch["any"]
+        return batch
+
+    values = [2**63 + 1, -1, "a", [1], [1, 2], None]
+    items = [{"x": n, "any": it} for n, it in enumerate(values)]
+    rows = collect(topology.read_items(items).map_columns(change))
+    assert rows == [{"x": 2 * n, "any": it, "copy": it} for n, it in enumerate(values)]
+
+
+def test_a_local_class_crosses_steps_and_edges_are_times_everywhere(topology):
+    @dataclass
+    class Start:
+        time: datetime
+
+    clicks = topology.read_items([Click("a", at(61))], time="ts")
+    counts = clicks.all().window(tumbling="1m").aggregate(n=ardea.count()).filter("n > 0")
+    starts = counts.map_batch(lambda all: [Start(it["window_start"]) for it in all])
+    assert collect(starts.map(lambda it: [isinstance(it, Start), it.time])) == [[True, at(60)]]
+
+
+def test_equal_keys_are_one_and_none_hides_a_field(topology):
+    items = topology.read_items([{"a": 1, "b": 2}, {"b": 2, "a": 1}])
+    with pytest.raises(ValueError, match="hides the field"):
+        items.key_by(a=len).aggregate(total=ardea.sum("a"))
+    assert [it["n"] for it in collect(items.key_by(dict).aggregate(n=ardea.count()))] == [2]
+
+
+def test_other_items_are_another_partition():
+    one, same, other = (Items([{"a", it}, b"", at(0)]).partitions() for it in "bbc")
+    assert one == same != other

@@ -156,10 +156,8 @@ fn shows_itself(Count(home): &Count) {
         home.status("conform")["dashboard"].as_str().unwrap().replace("/?", "/api/v1/topologies?");
     assert!(curl(&url, &["--insecure"]).1.contains("\"state\":\"running\""));
     assert_eq!(curl(&url.replace("https:", "http:"), &[]).0, 403);
-    assert!(
-        crate::dashboard::Link::of_tracker(home).get("topologies/conform")["components"][0]["now"]
-            .is_object()
-    );
+    let tracker = crate::dashboard::Link::of_tracker(home);
+    until(|| tracker.get("topologies/conform")["components"][0]["now"].is_object());
 }
 
 #[test]
@@ -200,7 +198,8 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
     );
 
     configure(&home, "");
-    let hog = "{use: shell, command: [sh, -c, 'exec dd if=/dev/zero of=/dev/null bs=900M'], fields: [n], resources: {memory: 32MiB}}";
+    // The instance reads one endless message.
+    let hog = "{use: shell, command: [sh, -c, 'printf {; cat /dev/zero'], fields: [n], resources: {memory: 32MiB}}";
     // The command runs in the file's folder, which the Pod must have too.
     let file = tempfile::Builder::new().suffix(".yaml").tempfile_in("/tmp").unwrap();
     fs::write(

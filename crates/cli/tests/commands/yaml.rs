@@ -51,7 +51,7 @@ fn mistakes_in_the_call_exit_with_2() {
     let cases = [
         ("run nothing.yaml", "can't read"),
         ("run cut.yaml", "isn't valid YAML"),
-        ("run notes.txt", "a .yaml file or an executable"),
+        ("run notes.txt", "a .yaml or .py file or an executable"),
         ("run @wordcount.yaml --set INPT=x", "`INPUT`"),
         ("run @wordcount.yaml --parallelism count=2", "`counts`"),
         ("run @wordcount.yaml --parallelism counts=0", "at least 1"),

@@ -20,6 +20,9 @@ pub struct Bucket {
 /// A value is stored after its version, so that no two have the same ETag.
 const HEAD: usize = size_of::<Version>();
 
+/// A version, a value and an ETag.
+type Stored = (Version, Vec<u8>, Option<String>);
+
 impl Bucket {
     /// Under this path of the bucket.
     pub fn new((bucket, path): (&str, &str), settings: &BTreeMap<String, String>) -> Result<Self> {
@@ -37,7 +40,7 @@ impl Bucket {
         }
     }
 
-    fn read(&self, key: &str) -> Result<Option<(Version, Vec<u8>, Option<String>)>> {
+    fn read(&self, key: &str) -> Result<Option<Stored>> {
         let read = self.call(async {
             let object = self.objects.get(&Key::parse(key)?).await?;
             Ok((object.meta.e_tag.clone(), object.bytes().await?))

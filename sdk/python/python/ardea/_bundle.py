@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import marshal
+import operator
 import os
 import pickle
 import sys
@@ -13,7 +14,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAliasType
 
 import cloudpickle  # type: ignore[import-untyped]
 
@@ -38,9 +39,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle would drop the file's name, which a traceback needs.
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, TypeAliasType) and value.__module__ == "__main__":
+            return operator.getitem, ([value.__value__], 0)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.classes[name_class(value)] = value
+            if "<locals>" in value.__qualname__:
+                # cloudpickle would drop that part of its name.
+                reduced[2][0]["__qualname__"] = value.__qualname__
         return reduced
 
 

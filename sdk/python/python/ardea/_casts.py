@@ -53,14 +53,14 @@ def _exact_float(value: int | Decimal) -> float:
 
 def _record(kind: Any) -> Cast:
     hints = typing.get_type_hints(kind)
-    names = [it.name for it in dataclasses.fields(kind) if it.init]
+    names = getattr(kind, "_fields", ()) or [it.name for it in dataclasses.fields(kind) if it.init]
 
     def cast(record: dict[str, Any]) -> object:
         fields = {}
         for name in names:
             try:
                 if name in record:
-                    fields[name] = _cast(hints[name])(record[name])
+                    fields[name] = _cast(hints.get(name))(record[name])
             except (TypeError, ValueError) as error:
                 raise ValueError(f"in `{name}`, {error}") from None
         return kind(**fields)
@@ -74,9 +74,11 @@ def _cast(hint: Any) -> Cast:
     if kind is typing.Union and len(parts) == 2 and NoneType in parts:
         inner = _cast(parts[parts[0] is NoneType])
         return lambda value: None if value is None else inner(value)
+    if isinstance(hint, typing.TypeAliasType):
+        return lambda value: _cast(hint.__value__)(value)
     if not isinstance(kind, type):
         return _same
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(kind) or issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return _record(kind)
     if kind is tuple and parts and ... not in parts:
         return lambda all: tuple(_cast(part)(it) for part, it in zip(parts, all, strict=True))

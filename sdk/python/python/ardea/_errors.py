@@ -47,4 +47,7 @@ def describe(error: BaseException) -> tuple[str, str]:
     shown = traceback.TracebackException.from_exception(error)
     shown.stack[:] = [it for it in shown.stack if not it.filename.startswith(HIDDEN)]
     text = "".join(shown.format()).rstrip()
+    if shown.stack:
+        # Lists of jobs show only a failure's first line.
+        text = f"{next(shown.format_exception_only()).splitlines()[0]}\n{text}"
     return "fatal" if isinstance(error, Fatal) else "other", text

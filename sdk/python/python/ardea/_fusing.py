@@ -49,7 +49,7 @@ class Group:
 
     def steps(self, mirrors: bool) -> list[Step]:
         steps: list[Step] = []
-        if self.head.kind == "steps" and _has_edges(self.head):
+        if self.head.kind == "steps" and has_edges(self.head.inputs):
             steps.append(("map", _with_times))
         for node in self.nodes:
             if node.step:
@@ -65,13 +65,11 @@ def _wrap(name: str) -> Function:
     return lambda item: {name: item}
 
 
-def _has_edges(node: Node) -> bool:
-    """Whether the edges of a built-in window may come to it as text."""
+def has_edges(senders: tuple[Node, ...]) -> bool:
+    """Whether the edges of a built-in window may come from them as text."""
     return any(
-        "window" in it.keys
-        if it.is_builtin
-        else it.step and it.step[0] == "filter" and _has_edges(it)
-        for it in node.inputs
+        has_edges(it.inputs) if it.label == "filter" else it.is_builtin and "window" in it.keys
+        for it in senders
     )
 
 
@@ -137,9 +135,9 @@ class Fusion:
         senders = [self.of[it] for it in node.inputs]
         if node.step and len(senders) == 1 and len(self.readers[node.inputs[0]]) == 1:
             group = senders[0]
-            takes_keys = group.head.step and not group.keys.keys() & node.keys.keys()
-            is_open = not group.head.is_builtin and group.head.kind not in ENDS
-            if is_open and (takes_keys or not node.keys):
+            # A step must be free to refuse or change its item, with no effect on others or on a state.
+            last = group.nodes[-1].step
+            if last and last[0] != "flat_map" and not group.keys.keys() & node.keys.keys():
                 group.nodes.append(node)
                 group.keys |= node.keys
                 self.of[node] = group
@@ -202,6 +200,8 @@ class Fusion:
             group.keys["grouping"] = "in_order"
         elif below and all(it.keys.get("use") == "aggregate" for it in below):
             group.keys["parallelism"] = min(os.process_cpu_count() or 1, MOST)
+        elif group.head.step and [it.is_plain for it in group.inputs] == [False]:
+            group.keys["grouping"] = "in_order"
 
     def _name(self) -> None:
         given = Counter(it.keys["name"] for it in self.groups if "name" in it.keys)

@@ -17,6 +17,7 @@ def _argument(text: str, parameter: inspect.Parameter) -> object:
     """Reads text as the type that a parameter's hint or default has."""
     kind = parameter.annotation
     kind = type(parameter.default) if kind is parameter.empty else kind
+    kind = next((it for it in (bool, int, float) if kind == it | None), kind)
     if kind is bool:
         return {"true": True, "false": False}[text.lower()]
     return kind(text) if kind in (int, float) else text

@@ -83,6 +83,8 @@ class Grouped[T]:
         """Calculates each `Aggregate` in Rust, as a field of that name. Other keys are options."""
         calls = {name: it for name, it in values.items() if isinstance(it, Aggregate)}
         options = {name: it for name, it in values.items() if name not in calls}
+        if both := self._computed.keys() & {it.field for it in calls.values()}:
+            raise ValueError(f"the key `{min(both)}` hides the field of that name; rename the key")
         keys = {"use": "aggregate", "values": calls, **options}
         return self._add("aggregate", keys, takes=[it.field for it in calls.values() if it.field])
 

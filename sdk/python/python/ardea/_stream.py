@@ -3,15 +3,18 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from ._casts import Caster
 from ._code import kind_of, label_of
+from ._columns import by_columns
 from ._components import Bolt, Sink, TransactionalSink
-from ._graph import BoltOptions, Duration, Function, Node, Options, Step
+from ._fusing import has_edges
+from ._graph import BoltOptions, Duration, Node, Options, Step
 from ._keyed import Grouped, Keyed
 from ._tasks import Tasks
-from ._values import Record, as_record
+from ._values import Record
 
 if TYPE_CHECKING:
     from ._topology import Topology
@@ -23,23 +26,6 @@ def brokers_or_default(brokers: str | Sequence[str] | None) -> str | Sequence[st
     return brokers or os.environ.get("KAFKA_BROKERS", "localhost:9092")
 
 
-def _by_columns(function: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Function:
-    def call(items: list[object]) -> list[Record]:
-        import numpy
-
-        records = [as_record(it) for it in items]
-        columns = {name: numpy.array([it.get(name) for it in records]) for name in records[0]}
-        for name, column in function(columns).items():
-            if len(column) != len(records):
-                raise ValueError(f"`{name}` has {len(column)} values, for {len(records)} records")
-            if column is not columns.get(name):
-                for record, value in zip(records, numpy.asarray(column).tolist(), strict=True):
-                    record[name] = value
-        return records
-
-    return call
-
-
 class Stream[T]:
     """Items of one type, which can be read any number of times."""
 
@@ -47,7 +33,9 @@ class Stream[T]:
         self._topology, self._nodes = topology, nodes
 
     def _add(self, label: str, keys: Mapping[str, object], **rest: Any) -> Stream[Any]:
-        return self._topology._add(Node(label, dict(keys), self._nodes, **rest))
+        # Any step makes times of a window's edges.
+        inputs = self.map(lambda item: item) if "own" in rest and has_edges(self._nodes) else self
+        return self._topology._add(Node(label, dict(keys), inputs._nodes, **rest))
 
     def _step(self, step: Step, options: Options, into: str | None = None) -> Stream[Any]:
         if not callable(step[1]):
@@ -112,18 +100,19 @@ class Stream[T]:
         **options: Unpack[Options],
     ) -> Stream[Record]:
         """The same with a NumPy array for each field. It returns the fields to add or replace."""
-        return self.map_batch(_by_columns(function), size, **options)
+        return self.map_batch(by_columns(function), size, **options)
 
     def map_async[U](
         self,
         function: Callable[[T], Awaitable[U]],
         /,
         concurrency: int = 32,
-        timeout: float = 30,
+        timeout: float | timedelta = 30,
         **options: Unpack[Options],
     ) -> Stream[U]:
         """Awaits up to `concurrency` calls at once in each instance, and keeps their order."""
-        tasks = Tasks(function, concurrency, timeout, options.get("on_error") == "set_aside")
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        tasks = Tasks(function, concurrency, seconds, options.get("on_error") == "set_aside")
         return self._add("map_async", options, kind="bolt", own=tasks)
 
     def process(self, bolt: Bolt[T, Any], /, **options: Unpack[BoltOptions]) -> Stream[Any]:
@@ -159,6 +148,7 @@ class Stream[T]:
         **options: Unpack[Options],
     ) -> Stream[Record]:
         """Joins records with equal fields: `within` a time, by `window`, or else as to a table."""
+        right = right.map(lambda item: item) if right._nodes == self._nodes else right
         sides = [it if len(it._nodes) == 1 else it.map(lambda item: item) for it in (self, right)]
         keys = {"by": by, "within": within, "kind": kind} | ({"window": window} if window else {})
         return sides[0].union(sides[1]).use("join", **keys, **options)

@@ -1,12 +1,14 @@
 """Builds a topology, and runs it."""
 
 import functools
+import hashlib
 import json
 import operator
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +20,7 @@ from ._fusing import Fusion
 from ._graph import Duration, Node, caller, flatten
 from ._stream import Path as AnyPath
 from ._stream import Stream, brokers_or_default
-from ._values import Record
+from ._values import Record, plain
 
 TIME_KEYS = {it: it for it in ("max_delay", "zone", "idle_after", "max_ahead")} | {
     "time_format": "format"
@@ -39,18 +41,29 @@ def _with_time(keys: dict[str, object]) -> dict[str, object]:
     return keys
 
 
-class Items(Source[Any, int, int]):
+def _mark(value: object) -> object:
+    """What stands for a value in a digest, and is the same in every run."""
+    try:
+        near = plain(value)
+    except TypeError:
+        return str(value) if isinstance(value, Decimal) else type(value).__name__
+    return repr(near) if isinstance(near, bytes) else near
+
+
+class Items(Source[Any, str, int]):
     def __init__(self, items: list[Any]) -> None:
         self.items = items
 
-    def partitions(self) -> list[int]:
-        return [len(self.items)]
+    def partitions(self) -> list[str]:
+        """Other items are another partition, so that a job never resumes in their midst."""
+        text = json.dumps(self.items, default=_mark, skipkeys=True)
+        return [f"{len(self.items)} items, {hashlib.sha256(text.encode()).hexdigest():.16}"]
 
-    def size(self, count: int) -> int:
-        return count
+    def size(self, partition: str) -> int:
+        return len(self.items)
 
-    def read(self, count: int, position: int | None) -> Iterator[tuple[Any, int]]:
-        return ((self.items[at], at + 1) for at in range(position or 0, count))
+    def read(self, partition: str, position: int | None) -> Iterator[tuple[Any, int]]:
+        return ((self.items[at], at + 1) for at in range(position or 0, len(self.items)))
 
 
 class Topology:
