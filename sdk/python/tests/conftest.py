@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,9 @@ import time
 
 import ardea
 import pytest
+
+# A shell has a job in the background ignore Ctrl-C, and the scripts under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType
+from types import CodeType, LazyImportType
 from typing import Any, TypeAliasType
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -39,6 +39,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle would drop the file's name, which a traceback needs.
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, LazyImportType):
+            return operator.getitem, ([value.resolve()], 0)
         if isinstance(value, TypeAliasType) and value.__module__ == "__main__":
             return operator.getitem, ([value.__value__], 0)
         reduced = super().reducer_override(value)
