@@ -166,7 +166,7 @@ impl Suite {
 
     /// Whether it mostly waits for servers. Those suites run beside the others.
     fn waits(self) -> bool {
-        matches!(self, Self::Kafka | Self::Databases | Self::Kubernetes | Self::Yarn | Self::Soak)
+        matches!(self, Self::Kafka | Self::Kubernetes | Self::Yarn | Self::Soak)
     }
 
     fn run(self) -> Result<()> {

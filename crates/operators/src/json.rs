@@ -172,8 +172,8 @@ fn pack_many(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Resul
     if depth > MAX_DEPTH {
         return Err(Error::custom(format!("it is nested over {MAX_DEPTH} deep")));
     }
-    let (start, is_list, mut len) = (bytes.len(), json.starts_with('['), 0u32);
-    bytes.extend([if is_list { 0xdd } else { 0xdf }, 0, 0, 0, 0]);
+    let (start, is_list, mut len) = (bytes.len(), json.starts_with('['), 0);
+    bytes.push(0);
     let mut add = |name: Option<&str>, value: &str| {
         len += 1;
         name.iter().for_each(|it| pack_text(it, bytes));
@@ -183,7 +183,14 @@ fn pack_many(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Resul
         true => members(json)?.try_for_each(|it| add(None, it))?,
         false => each_field(json, |name, value| add(Some(name), value))?,
     }
-    bytes[start + 1..][..4].copy_from_slice(&len.to_be_bytes());
+    // As a key, it must have the shortest head, like one from any other sender.
+    let mut head = [0; 5];
+    let size =
+        ardea_transport::Encoder::fill(
+            &mut head,
+            |it| if is_list { it.list(len) } else { it.map(len) },
+        );
+    bytes.splice(start..=start, head.into_iter().take(size));
     Ok(())
 }
 
