@@ -281,6 +281,7 @@ impl<S: State> Bolt for Object<S> {
         self.row.clear();
         match record.fields().as_ptr().addr() == self.matched {
             true => Value::decode(record.values(), &mut self.row),
+            false if self.known.takes.is_empty() => Ok(()),
             false => self.gather(record),
         }?;
         let execute = self.known.class.execute.expect("a bolt");

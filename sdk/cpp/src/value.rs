@@ -114,15 +114,18 @@ impl<'a> Row<'a> {
         // SAFETY: the caller vouches for them.
         let all = (len > 0).then(|| unsafe { std::slice::from_raw_parts(values, len) });
         let this = Self(all.unwrap_or_default());
-        let is_sound = |it: &Value| match it.kind {
-            Type::Text => bytes::text(it.bytes()).is_some(),
-            Type::Decimal => is_number(it.bytes()),
-            _ => true,
-        };
-        this.0
-            .iter()
-            .position(|it| !is_sound(it))
-            .map_or(Ok(this), |at| Err(this.refuse(at, fields)))
+        // `position` would be a call for each tuple.
+        for (at, it) in this.0.iter().enumerate() {
+            let is_sound = match it.kind {
+                Type::Text => bytes::text(it.bytes()).is_some(),
+                Type::Decimal => is_number(it.bytes()),
+                _ => true,
+            };
+            if !is_sound {
+                return Err(this.refuse(at, fields));
+            }
+        }
+        Ok(this)
     }
 
     #[cold]
