@@ -24,7 +24,9 @@ impl Ports {
             let this = Self { first, _claim: bind(first)? };
             (1..Self::COUNT).all(|it| bind(first + it).is_some()).then_some(this)
         };
-        (20_000..32_000).step_by(Self::COUNT.into()).find_map(claim).context("no ports are free")
+        // SeaweedFS names files in /tmp for its ports, and Kubernetes has its own network but not its own /tmp.
+        let first = if std::env::var_os("NODE_IP").is_some() { 26_000 } else { 20_000 };
+        (first..32_000).step_by(Self::COUNT.into()).find_map(claim).context("no ports are free")
     }
 
     pub fn get(&self, index: u16) -> u16 {

@@ -278,12 +278,13 @@ impl<S: State> Bolt for Object<S> {
         state: &mut S,
         context: &mut ardea_instance::Context<Self>,
     ) -> Result<()> {
-        self.row.clear();
-        match record.fields().as_ptr().addr() == self.matched {
-            true => Value::decode(record.values(), &mut self.row),
-            false if self.known.takes.is_empty() => Ok(()),
-            false => self.gather(record),
-        }?;
+        if !self.known.takes.is_empty() {
+            self.row.clear();
+            match record.fields().as_ptr().addr() == self.matched {
+                true => Value::decode(record.values(), &mut self.row),
+                false => self.gather(record),
+            }?;
+        }
         let execute = self.known.class.execute.expect("a bolt");
         // SAFETY: as in `call`. The row points into the record.
         checked(unsafe {

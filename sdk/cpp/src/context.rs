@@ -126,6 +126,29 @@ pub unsafe extern "C" fn ardea_emit(
     len: usize,
     id: Option<&i64>,
 ) -> bool {
+    // With its length known, the loops over a tuple of one value fall away.
+    // SAFETY: the caller vouches for the values.
+    unsafe {
+        if len == 1 {
+            emit(context, (values, 1), id)
+        } else {
+            emit_many(context, (values, len), id)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn emit_many(context: &mut Context, row: (*const Value, usize), id: Option<&i64>) -> bool {
+    // SAFETY: the caller vouches for the values.
+    unsafe { emit(context, row, id) }
+}
+
+#[inline(always)]
+unsafe fn emit(
+    context: &mut Context,
+    (values, len): (*const Value, usize),
+    id: Option<&i64>,
+) -> bool {
     // SAFETY: the caller vouches for the values, and there is a context only once a class runs.
     let row = match unsafe { Row::new(values, len, &RUNNING.get().unwrap_unchecked().emits) } {
         Ok(row) => row,
