@@ -112,14 +112,9 @@ impl Faults {
         let mut all = Vec::from_iter(plan.components.iter().filter(|it| !it.has_unkeyed_state()));
         self.random.shuffle(&mut all);
         all.into_iter().any(|it| {
-            let update = Update {
-                id: self.random.u64(..),
-                parallelism: vec![(it.name.clone(), self.random.usize(1..it.parallelism + 3))],
-                containers: None,
-                to: None,
-                allowed: Vec::new(),
-                patience: Duration::from_secs(60),
-            };
+            let id = self.random.u64(..);
+            let sizes = vec![(it.name.clone(), self.random.usize(1..it.parallelism + 3))];
+            let update = Update::rescale(id, sizes, Duration::from_secs(60));
             client.preview(&update).is_ok_and(|it| it.refusal.is_none() && !it.changes.is_empty())
                 && client.update(update, |_| ()).is_ok()
         })

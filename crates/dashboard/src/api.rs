@@ -236,14 +236,7 @@ fn make(client: &mut Client, change: &str, request: &Request) -> Result<Snapshot
             })?;
             let parallelism =
                 sizes.parallelism.into_iter().map(|(name, it)| (name, it.get())).collect();
-            let update = Update {
-                id: fastrand::u64(..),
-                parallelism,
-                containers: None,
-                to: None,
-                allowed: Vec::new(),
-                patience: PATIENCE.1,
-            };
+            let update = Update::rescale(fastrand::u64(..), parallelism, PATIENCE.1);
             let is_idle = client
                 .preview(&update)
                 .map(|it| it.changes.is_empty() && it.moves.is_empty() && it.refusal.is_none())?;

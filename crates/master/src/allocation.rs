@@ -264,14 +264,15 @@ impl Master {
         // Nothing has been sent to a container that is only being prepared.
         let is_new = self.phase() == Some(Phase::Preparing) && !self.stage.uses(id);
         let has_failed = matches!(exit, Some(Exit::Failed(_)));
-        let (now, container) = (self.now, &mut self.record.containers[id]);
-        let Some(Grant { id: grant, host, .. }) = container.grant.take() else { return };
-        let tally = match exit {
+        let Some(Grant { id: grant, host, .. }) = self.record.containers[id].grant.take() else {
+            return;
+        };
+        self.tally(match exit {
             None => "containers_completed",
             Some(Exit::Failed(_)) => "containers_failed",
             Some(_) => "containers_lost",
-        };
-        *self.observer.tallies.entry(tally).or_default() += 1;
+        });
+        let (now, container) = (self.now, &mut self.record.containers[id]);
         let begun = std::mem::take(&mut container.begun);
         container.recovering |= begun && !is_new;
         (container.restarting, container.sequence) = (false, 0);

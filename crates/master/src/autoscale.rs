@@ -101,19 +101,9 @@ impl Master {
             grows |= up.is_some();
         }
         if !parallelism.is_empty() {
-            let (id, allowed) = (self.next_number(false), Vec::new());
+            let update = Update::rescale(self.next_number(false), parallelism, PATIENCE);
             self.scaler.has_grown = grows;
-            self.begin_change(
-                &Update {
-                    id,
-                    parallelism,
-                    containers: None,
-                    to: None,
-                    allowed,
-                    patience: PATIENCE,
-                },
-                "autoscaling",
-            );
+            self.begin_change(&update, "autoscaling");
         }
     }
 }

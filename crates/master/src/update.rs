@@ -29,6 +29,13 @@ pub struct Update {
     pub patience: Duration,
 }
 
+impl Update {
+    /// One that changes only these components' numbers of instances.
+    pub fn rescale(id: u64, parallelism: Vec<(String, usize)>, patience: Duration) -> Self {
+        Self { id, parallelism, containers: None, to: None, allowed: Vec::new(), patience }
+    }
+}
+
 /// What an update would do, in words.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Preview {

@@ -234,15 +234,7 @@ fn a_checkpoint_that_takes_too_long_gives_way_to_the_next() {
 }
 
 fn update(parallelism: usize) -> Update {
-    let parallelism = vec![("c1".to_owned(), parallelism)];
-    Update {
-        id: 7,
-        parallelism,
-        containers: None,
-        to: None,
-        allowed: Vec::new(),
-        patience: 10 * SECOND,
-    }
+    Update::rescale(7, vec![("c1".to_owned(), parallelism)], 10 * SECOND)
 }
 
 #[test]
