@@ -168,12 +168,14 @@ impl Client {
 
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
-        self.watch(None, BRIEFLY, |_| true).or_else(|_| {
-            Ok(Snapshot {
-                waiting: self.waiting.take(),
-                application: self.application(),
-                ..self.read()?.status.into()
-            })
+        self.watch(None, BRIEFLY, |_| true).or_else(|_| self.stored())
+    }
+
+    fn stored(&mut self) -> Result<Snapshot> {
+        Ok(Snapshot {
+            waiting: self.waiting.take(),
+            application: self.application(),
+            ..self.read()?.status.into()
         })
     }
 
@@ -196,16 +198,12 @@ impl Client {
 
     /// Its status, with all that is measured if a master answers.
     pub fn insight(&mut self) -> Result<(Snapshot, Insight)> {
-        let answer = self.ask::<Insight>(Question::Insight, BRIEFLY);
-        let Registration { status, master, .. } = self.read()?;
-        let master = master.filter(|_| answer.is_ok()).map(|it| it.pid);
-        let mut insight = answer.unwrap_or(Insight { status, ..Insight::default() });
-        let snapshot = Snapshot {
-            master,
-            waiting: self.waiting.take(),
-            ..std::mem::take(&mut insight.status).into()
+        let Ok(mut insight) = self.ask::<Insight>(Question::Insight, BRIEFLY) else {
+            return Ok((self.stored()?, Insight::default()));
         };
-        Ok((snapshot, insight))
+        let master = self.read()?.master.map(|it| it.pid);
+        let status = std::mem::take(&mut insight.status);
+        Ok((Snapshot { master, application: self.application(), ..status.into() }, insight))
     }
 
     /// The URL of its master's dashboard, if it has one.

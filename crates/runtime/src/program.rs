@@ -1,9 +1,10 @@
 //! An executable that hosts instances.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -102,6 +103,25 @@ impl Program {
             left.extend(foreign.values_mut());
         }
         Ok(())
+    }
+
+    /// Relocates it to other hosts, which have the executable `ardea` at `there`. `copy` gets each other file, and a name for it.
+    pub fn export(
+        &mut self,
+        ardea: &OsStr,
+        there: &str,
+        mut copy: impl FnMut(&Path, &str) -> anyhow::Result<OsString>,
+    ) -> anyhow::Result<()> {
+        let mut files = 0;
+        self.relocate(|path| {
+            if path == ardea {
+                return Ok(there.into());
+            }
+            // Java wants that ending, and nothing else minds it.
+            let name = format!("file-{files}.jar");
+            files += 1;
+            copy(Path::new(path), &name)
+        })
     }
 
     fn command(&self) -> Command {

@@ -212,16 +212,11 @@ impl Platform for Kubernetes {
         let settings = &mut package.namespace.cluster.kubernetes;
         (settings.template, settings.context) =
             (objects::template(&self.namespace, &package.run)?, None);
-        let (mut program, mut files) = (package.program.clone(), 0);
-        program.relocate(|path| {
-            if *path == package.ardea {
-                return Ok("ardea".into());
-            }
-            // Java wants that ending, and nothing else minds it.
-            let to = package.file(&format!("file-{files}.jar"));
+        let mut program = package.program.clone();
+        program.export(&package.ardea, "ardea", |path, name| {
+            let to = package.file(name);
             let mut content =
                 File::open(path).with_context(|| format!("can't read `{}`", path.display()))?;
-            files += 1;
             Ok(ardea_volume::of(&to)?.create(&to, &mut content).map(|_| to.into())?)
         })?;
         package.program = program;

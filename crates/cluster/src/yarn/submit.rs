@@ -108,17 +108,11 @@ impl Platform for Yarn {
             )
         };
         let mut files = vec![(
-            ARDEA,
+            ARDEA.to_owned(),
             executable(cluster.executable.as_deref().unwrap_or(package.ardea.as_ref()))?,
         )];
-        let mut others = Vec::new();
-        package.program.relocate(|path| {
-            if *path == package.ardea {
-                return Ok(format!("./{ARDEA}").into());
-            }
-            // Java wants that ending, and nothing else minds it.
-            let name = format!("file-{}.jar", others.len());
-            others.push((name.clone(), executable(path.as_ref())?));
+        package.program.export(&package.ardea, &format!("./{ARDEA}"), |path, name| {
+            files.push((name.to_owned(), executable(path)?));
             Ok(format!("./{name}").into())
         })?;
         if let Some(keytab) = config.keytab.clone() {
@@ -126,15 +120,11 @@ impl Platform for Yarn {
             package.write(KEYTAB, &fs::read(keytab.path)?)?;
             self.hadoop.hdfs.settle();
         }
-        files.push((SITE, self.cache(&cluster.store, config.to_xml().as_bytes())?));
+        files.push((SITE.to_owned(), self.cache(&cluster.store, config.to_xml().as_bytes())?));
         // A node uploads logs to the default file system, with the application's tokens.
         let _ = self.hadoop.hdfs.locate("hdfs:///".as_ref());
         package.shipment = super::Shipment {
-            files: files
-                .into_iter()
-                .map(|(name, it)| (name.to_owned(), it))
-                .chain(others)
-                .collect(),
+            files: files.into_iter().collect(),
             racks: self.client.nodes()?.into_iter().map(|it| (it.host, it.rack)).collect(),
             systems: self.hadoop.hdfs.used(),
             folder: package.folder().display().to_string(),
