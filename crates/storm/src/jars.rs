@@ -9,7 +9,8 @@ use ardea_maven::{cached, run};
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
-const VERSION: &str = "2.8.3";
+/// Its property `storm` is the default version.
+const POM: &str = include_str!("../java/pom.xml");
 const JDK: &str =
     "a Storm topology needs a JDK of Java 25 or later; install one, or point JAVA_HOME at it";
 
@@ -62,8 +63,10 @@ fn storm() -> Result<Vec<PathBuf>> {
         );
         return Ok([jars, list(&home.join("extlib"))].concat());
     }
-    let version = env::var("ARDEA_STORM_VERSION").unwrap_or_else(|_| VERSION.to_owned());
-    let folder = ardea_maven::jars("storm", &version, include_str!("../java/pom.xml"));
+    let default =
+        POM.split_once("<storm>").and_then(|it| it.1.split_once('<')).expect("a version").0;
+    let version = env::var("ARDEA_STORM_VERSION").unwrap_or_else(|_| default.to_owned());
+    let folder = ardea_maven::jars("storm", &version, POM);
     let advice =
         "point STORM_HOME at an installation, or install Maven and check ARDEA_STORM_VERSION";
     Ok(list(&folder.with_context(|| format!("can't fetch Storm {version}; {advice}"))?))
