@@ -204,13 +204,6 @@ impl Hadoop {
         self.administer(&["-refreshNodes", "-g", "3600", "-server"])
     }
 
-    /// Gives a node the non-exclusive label `fast`. No node starts with it, since requests without
-    /// a label get a labelled node only as a last resort, and masters never do.
-    pub fn label_fast(&self, index: usize) -> Result<()> {
-        self.administer(&["-addToClusterNodeLabels", "fast(exclusive=false)"])?;
-        self.administer(&["-replaceLabelsOnNode", &format!("{}=fast", self.node_host(index))])
-    }
-
     fn administer(&self, arguments: &[&str]) -> Result<()> {
         run(self.tool(Tool::RmAdmin).args(arguments))
     }
