@@ -9,7 +9,7 @@ use ardea_master::{Command, Outcome, State, Status};
 use ardea_plan::Problems;
 use serde_json::json;
 
-use crate::report::{self, Notices, state, table};
+use crate::report::{self, Notices, table};
 use crate::topology::{Loaded, Purpose, Topology};
 use crate::{Named, Start, print, quietly, say};
 
@@ -27,7 +27,7 @@ pub fn conclude(name: &str, snapshot: &Snapshot, json: bool) -> Result<()> {
     if json {
         print(format!("{:#}", report::to_json(name, snapshot, None)))
     } else {
-        print(format!("{name}: {}", state(&snapshot.status)))
+        print(format!("{name}: {}", snapshot.status.state))
     }
 }
 
@@ -71,13 +71,14 @@ pub fn list(namespace: &Namespace, json: bool) -> Result<()> {
         }
     }
     let rows =
-        found.iter().map(|(name, it)| (name, state(it), it.containers.len(), it.instances.len()));
+        found.iter().map(|(name, it)| (name, it.state, it.containers.len(), it.instances.len()));
     if json {
         let rows = rows
             .map(|it| json!({"name": it.0, "state": it.1, "containers": it.2, "instances": it.3}));
         return print(format!("{:#}", json!(Vec::from_iter(rows))));
     }
-    let rows = rows.map(|it| vec![it.0.clone(), it.1, it.2.to_string(), it.3.to_string()]);
+    let rows =
+        rows.map(|it| vec![it.0.clone(), it.1.to_string(), it.2.to_string(), it.3.to_string()]);
     print(table(&["name", "state", "containers", "instances"], rows))
 }
 
@@ -122,7 +123,7 @@ pub fn command(topology: &Named, command: Command) -> Result<()> {
         bail!(
             "`{}` has ended as {}; `ardea submit` starts it again{cause}",
             topology.name,
-            state(&snapshot.status)
+            snapshot.status.state
         );
     }
     conclude(&topology.name, &snapshot, topology.json)

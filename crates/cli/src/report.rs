@@ -29,10 +29,6 @@ fn blocked(cause: &String) -> String {
     format!("it waits: {cause}")
 }
 
-pub fn state(status: &Status) -> String {
-    format!("{:?}", status.state).to_lowercase()
-}
-
 pub fn to_json(
     name: &str,
     Snapshot { master, status, waiting, application }: &Snapshot,
@@ -82,7 +78,7 @@ pub fn describe(name: &str, Snapshot { master, status, application, .. }: &Snaps
         }
     }
     let application = application.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-    let head = format!("{name}: {}{application}", state(status));
+    let head = format!("{name}: {}{application}", status.state);
     let parts = [
         head,
         counts(status),

@@ -53,7 +53,7 @@ impl Snapshot {
         for finding in status.findings.iter_mut().filter(|_| !is_default) {
             finding.command += &format!(" --cluster {cluster}");
         }
-        let state = format!("{:?}", status.state).to_lowercase();
+        let state = status.state;
         match (&self.waiting, status.error()) {
             (Some(waiting), _) => waiting.clone(),
             (_, Some(error)) => format!("{name} has failed: {error}"),
@@ -190,9 +190,8 @@ impl Client {
             send(connection, &call).await?;
             within(patience.min(SILENCE), receive::<Result<T, String>>(connection)).await
         })?;
-        let ended = |it: Status| {
-            format!("it has ended as {:?}; `ardea submit` starts it again", it.state).to_lowercase()
-        };
+        let ended =
+            |it: Status| format!("it has ended as {}; `ardea submit` starts it again", it.state);
         answer.map_err(ended).flatten().map_err(|it| mistake(&self.name, it))
     }
 

@@ -137,7 +137,7 @@ pub(crate) fn lead<S: Scheduler>(
                 log(if let Outcome::Failed(cause) = outcome {
                     format!("failed: {cause}")
                 } else {
-                    format!("{:?}", status.state).to_lowercase()
+                    status.state.to_string()
                 });
                 wind_up();
             }

@@ -1,5 +1,7 @@
 //! How a topology is doing, as users see it.
 
+use std::fmt;
+
 use ardea_plan::{Component, Kind};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,12 @@ pub enum State {
     Finished,
     /// It failed.
     Failed,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// A snapshot of a topology.
