@@ -6,7 +6,7 @@ use anyhow::Result;
 use ardea_cluster::Checkpoints;
 use ardea_instance::hosting::Values;
 use ardea_master::Manifest;
-use ardea_plan::{Place, Problems, suggest};
+use ardea_plan::{Place, Problems};
 use ardea_state::{Snapshot, StateFile, file, for_each_value};
 
 use crate::{Named, quietly};
@@ -34,11 +34,7 @@ fn print(
     write: impl Fn(usize, &std::path::Path, &[StateFile], &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     let status = topology.client()?.status()?.status;
-    let names = || status.components.iter().map(|it| &it.0);
-    if let Some(name) =
-        only.filter(|name| !status.components.is_empty() && !names().any(|it| it == name))
-    {
-        let message = format!("there is no component `{name}`; {}", suggest(name, names()));
+    if let Some(Err(message)) = only.map(|it| status.check_component(it)) {
         return Err(Problems::from(Place::named(&topology.name).problem(message)).into());
     }
     let files = |it: &Manifest| {

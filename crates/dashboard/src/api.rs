@@ -69,7 +69,12 @@ pub fn route(
                     user.right(&namespace) == Right::Operate,
                 ),
                 ("GET", ["dead-letters"]) => {
-                    letters(&Checkpoints::open(&namespace, name)?, query.component.as_deref())?
+                    let only = query.component.as_deref().filter(|it| !it.is_empty());
+                    if let Some(component) = only {
+                        let checked = client.status()?.status.check_component(component);
+                        checked.map_err(|it| Refusal(StatusCode::BAD_REQUEST, it))?;
+                    }
+                    letters(&Checkpoints::open(&namespace, name)?, only)?
                 }
                 ("GET", [part]) => look(client, part, query)?,
                 (_, [change]) => json!({"state": make(client, change, request)?.status.state}),
@@ -205,7 +210,7 @@ fn letters(store: &Checkpoints, only: Option<&str>) -> Result<Value> {
         #[serde(borrow)]
         record: Option<&'a RawValue>,
     }
-    let mut all = store.latest_letters(only.filter(|it| !it.is_empty()), LETTERS)?;
+    let mut all = store.latest_letters(only, LETTERS)?;
     all.retain(|it| !it.is_empty());
     let letters = all.iter().flat_map(|it| it.iter().take((LETTERS / all.len()).max(1))).take(LETTERS).map(|it| {
         let Letter { component, kind, reason, position, record } = serde_json::from_slice(it)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ardea_plan::{Component, Kind};
+use ardea_plan::{Component, Kind, suggest};
 use ardea_transport::Counts;
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,15 @@ impl Status {
         let (title, awaited) = self.change.as_ref()?;
         let awaited = awaited.as_ref().map(|it| format!(", and waits for {it}"));
         Some(format!("{title}: under way{}", awaited.unwrap_or_default()))
+    }
+
+    /// Refuses a name that is none of its components'. Until a master has listed those, any will do.
+    pub fn check_component(&self, name: &str) -> Result<(), String> {
+        let names = || self.components.iter().map(|it| &it.0);
+        if self.components.is_empty() || names().any(|it| it == name) {
+            return Ok(());
+        }
+        Err(format!("there is no component `{name}`; {}", suggest(name, names())))
     }
 
     /// Whether nothing of the topology runs any more.

@@ -209,6 +209,8 @@ fn readings_samples_and_the_file_follow_the_job() {
     assert!(
         link.get("topologies/job/dead-letters")[0]["reason"].as_str().unwrap().contains("10 / 0")
     );
+    let (code, said) = link.call("/api/v1/topologies/job/dead-letters?component=kep", &[]);
+    assert!(code == 400 && said.contains("did you mean `kept`"), "{code} {said}");
     home.ardea("deactivate job").expect(0, &[]);
     until(|| {
         let (lines, bad) = (
