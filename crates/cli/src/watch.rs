@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use ardea_cluster::{Client, Namespace};
 use ardea_dashboard::{Claims, Key};
 use ardea_master::{Question, Sample};
-use ardea_plan::Problems;
+use ardea_plan::{Place, Problems};
 
 use crate::{Named, Target, manage, print, quietly, say};
 
@@ -77,11 +77,14 @@ pub struct Token {
 impl Token {
     pub fn run(self) -> Result<()> {
         let key = match &self.name {
-            Some(name) => Key::new(
-                &Client::find(&self.target.namespace()?, name)?
-                    .secret()
-                    .context("only a topology that runs has a dashboard")?,
-            ),
+            Some(name) => {
+                let mut client = Client::find(&self.target.namespace()?, name)?;
+                if client.status()?.status.has_ended() {
+                    let mistake = "it has ended, and its own dashboard with it; see it with `ardea ui`, or start it again with `ardea submit`";
+                    return Err(Problems::from(Place::named(name).problem(mistake)).into());
+                }
+                Key::new(&client.secret()?)
+            }
             None => Key::of_tracker()?,
         };
         print(key.sign(&Claims { role: self.role, ..Claims::lasting(*self.time, self.operator) }))

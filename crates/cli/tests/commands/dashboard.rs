@@ -145,6 +145,7 @@ fn every_route_wants_credentials_and_every_change_an_operator() {
     );
     until(|| tracker.get("topologies/job")["state"] == "stopped");
     assert_eq!(tracker.get("topologies/job")["components"][2]["parallelism"], 2);
+    home.ardea("token job").expect(2, &["it has ended", "`ardea ui`"]);
     assert_eq!(tracker.get("topologies?role=sales"), json!([]));
 }
 
