@@ -5,5 +5,4 @@ project(wordcount LANGUAGES CXX)
 add_subdirectory(../../sdk/cpp ardea)
 
 add_executable(wordcount wordcount.cpp)
-target_compile_features(wordcount PRIVATE cxx_std_23)
 target_link_libraries(wordcount PRIVATE ardea::ardea)

@@ -32,7 +32,7 @@ struct Count : ardea::Bolt<ardea::Nothing, Total, std::uint64_t> {
     void execute(const In& /*word*/, std::uint64_t& count, Context& /*context*/) { ++count; }
 
     void finish(std::uint64_t& count, Context& context) {
-        context.emit({context.key<std::string_view>(), count});
+        context.emit({.word = context.key<std::string_view>(), .count = count});
     }
 };
 

@@ -1,6 +1,9 @@
 # The target `ardea::ardea`. It has Cargo build the engine, unless ARDEA_LIBRARY names that.
 cmake_minimum_required(VERSION 4.4)
 project(ardea LANGUAGES C CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+    message(FATAL_ERROR "Ardea needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
 
 set(ARDEA_LIBRARY "" CACHE FILEPATH "A libardea_c.a that has been built already")
 add_library(ardea INTERFACE)
@@ -19,6 +22,6 @@ endif()
 
 find_package(Threads REQUIRED)
 target_include_directories(ardea INTERFACE include)
-target_compile_features(ardea INTERFACE cxx_std_17)
+target_compile_features(ardea INTERFACE cxx_std_23)
 target_link_libraries(ardea INTERFACE "${library}" Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_options(ardea INTERFACE LINKER:--gc-sections)

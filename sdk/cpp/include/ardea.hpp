@@ -1,6 +1,7 @@
-// Ardea for C++17 and later: topologies of your own spouts and bolts, and of Ardea's built-ins.
+// Ardea for C++23 and later: topologies of your own spouts and bolts, and of Ardea's built-ins.
 #pragma once
 
+#include <source_location>
 #include <utility>
 
 #include "ardea/components.hpp"
@@ -14,12 +15,12 @@ using Keys = std::vector<std::pair<std::string, std::string>>;
 // A name, with the place in the program that gives it, for error messages.
 struct Name {
     template <class Text>
-    Name(const Text& name, const char* in = __builtin_FILE(), unsigned at = __builtin_LINE())
-        : text(name), file(in), line(at) {}
+        requires std::constructible_from<std::string, const Text&>
+    Name(const Text& name, std::source_location at = std::source_location::current())
+        : text(name), place(at) {}
 
     std::string text;
-    const char* file;
-    unsigned line;
+    std::source_location place;
 };
 
 // A graph of components. `ardea` starts the program once to learn it and once more for each
@@ -40,22 +41,24 @@ public:
 
     // Adds a built-in component, such as `file.read` or `aggregate`, and returns its name.
     std::string use(const Name& name, const std::string& builtin, const Keys& keys = {}) {
-        set({"components", name.text}, name, {{"use", builtin}});
-        set({"components", name.text}, name, keys);
+        set({"components", name.text.c_str()}, name, {{"use", builtin}});
+        set({"components", name.text.c_str()}, name, keys);
         return name.text;
     }
 
     // Adds a spout or a bolt, which each instance builds from copies of `arguments`, and returns
     // its name.
-    template <class T, class... Arguments>
+    template <Component T, class... Arguments>
+        requires std::constructible_from<T, const Arguments&...>
     std::string add(const Name& name, const Keys& keys = {}, Arguments... arguments) {
         offer<T>(name.text, std::move(arguments)...);
-        set({"components", name.text}, name, {{"class", name.text}});
+        set({"components", name.text.c_str()}, name, {{"class", name.text}});
         return use(name, "cpp", keys);
     }
 
     // Offers a class to topologies in YAML, Rust and Python.
-    template <class T, class... Arguments>
+    template <Component T, class... Arguments>
+        requires std::constructible_from<T, const Arguments&...>
     void offer(const std::string& name, Arguments... arguments) {
         using Calls = detail::Calls<T>;
         auto factory = std::make_shared<typename Calls::Factory>(
@@ -72,13 +75,9 @@ private:
     ArdeaTopology* topology_ = ardea_topology();
     std::vector<std::shared_ptr<void>> factories_;
 
-    void set(const std::vector<std::string>& above, const Name& place, const Keys& keys) {
+    void set(const std::vector<const char*>& above, const Name& name, const Keys& keys) {
         for (const auto& [key, value] : keys) {
-            std::vector<const char*> path;
-            path.reserve(above.size() + 2);
-            for (const std::string& each : above) {
-                path.push_back(each.c_str());
-            }
+            auto path = above;
             // Only the first dot counts, since Kafka's properties have their own.
             const std::size_t dot = key.find('.');
             const std::string outer = key.substr(0, dot);
@@ -86,7 +85,8 @@ private:
             if (dot != std::string::npos) {
                 path.push_back(&key[dot + 1]);
             }
-            ardea_set(topology_, path.data(), path.size(), value.c_str(), place.file, place.line);
+            ardea_set(topology_, path.data(), path.size(), value.c_str(), name.place.file_name(),
+                      name.place.line());
         }
     }
 };

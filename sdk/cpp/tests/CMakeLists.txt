@@ -4,7 +4,6 @@ project(tests LANGUAGES CXX)
 add_compile_options(-Wall -Wextra -Wpedantic -Werror)
 add_subdirectory(../../../examples/cpp examples)
 
-# The header is for programs as old as this.
 add_executable(parts parts.cpp)
-set_target_properties(parts PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+set_target_properties(parts PROPERTIES CXX_EXTENSIONS OFF)
 target_link_libraries(parts PRIVATE ardea::ardea)

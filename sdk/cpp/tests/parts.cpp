@@ -2,6 +2,7 @@
 
 #include <ardea.hpp>
 #include <csignal>
+#include <ranges>
 #include <set>
 
 using std::int64_t;
@@ -57,7 +58,7 @@ struct Event {
     ARDEA_FIELDS(k)
 };
 
-template <class Tuple>
+template <ardea::Tuple Tuple>
 struct Echo : ardea::Bolt<Tuple, Tuple> {
     void execute(const Tuple& tuple, ardea::Context<Tuple>& context) { context.emit(tuple); }
 };
@@ -101,7 +102,7 @@ struct Watch : ardea::Bolt<Event, Silence, ardea::Time> {
     }
 
     void timer(ardea::Time time, ardea::Time& /*due*/, Context& context) {
-        context.emit({context.key<std::string_view>(), time});
+        context.emit({.k = context.key<std::string_view>(), .at = time});
         context.clear();
     }
 };
@@ -113,11 +114,8 @@ struct Number {
 
 class Numbers : public ardea::Spout<Number> {
 public:
-    explicit Numbers(int64_t count) {
-        while (count-- > 0) {
-            unsent_.insert(count);
-        }
-    }
+    explicit Numbers(int64_t count)
+        : unsent_(std::from_range, std::views::iota(int64_t{0}, count)) {}
 
     bool next(Context& context) {
         if (!unsent_.empty()) {
@@ -132,6 +130,15 @@ public:
 private:
     std::set<int64_t> unsent_;
 };
+
+// A class whose `execute` doesn't suit its state is refused, and so is a state that holds a view.
+template <class State>
+struct Stateless : ardea::Bolt<Number, Number, State> {
+    void execute(const Number& tuple, ardea::Context<Number>& context);
+};
+static_assert(ardea::Component<Stateless<ardea::Nothing>> && !ardea::Component<Stateless<Seen>>);
+static_assert(!ardea::Component<ardea::Spout<Number>> && !ardea::Tuple<string>);
+static_assert(ardea::detail::borrows<std::vector<Event>>() && !ardea::detail::borrows<Sample>());
 
 int main() {
     ardea::Topology topology("mixed");

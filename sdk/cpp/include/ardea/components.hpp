@@ -47,8 +47,7 @@ inline void check(bool is_ok) {
 }
 
 // No exception may reach the engine.
-template <class Work>
-bool guard(Work work) noexcept {
+bool guard(std::invocable auto work) noexcept {
     try {
         work();
         return true;
@@ -60,7 +59,7 @@ bool guard(Work work) noexcept {
 }  // namespace detail
 
 // Calls `visit` with each word of UTF-8 text, as a `std::string_view`.
-template <class Visit>
+template <std::invocable<std::string_view> Visit>
 void words(std::string_view text, Visit visit) {
     struct Visitor {
         Visit& visit;
@@ -69,8 +68,8 @@ void words(std::string_view text, Visit visit) {
     const auto each = [](void* self, const ArdeaValue* found, std::size_t count) noexcept {
         auto& own = *static_cast<Visitor*>(self);
         try {
-            for (const ArdeaValue* word = found; word != found + count; ++word) {
-                own.visit(std::string_view(word->bytes, word->number));
+            for (const ArdeaValue& word : std::span(found, count)) {
+                own.visit(std::string_view(word.bytes, word.number));
             }
         } catch (...) {
             own.error = std::current_exception();
@@ -85,7 +84,7 @@ void words(std::string_view text, Visit visit) {
 }
 
 // The engine, during one call of a component that emits `Out`.
-template <class Out>
+template <Tuple Out>
 class Context {
 public:
     explicit Context(ArdeaContext* context) : context_(context) {}
@@ -144,8 +143,8 @@ private:
     }
 
     void send(const Out& tuple, const std::int64_t* id) {
-        const auto write = [&](const auto&... field) {
-            if constexpr ((detail::is_single<std::decay_t<decltype(field)>> && ...)) {
+        const auto write = [&]<class... Fields>(const Fields&... field) {
+            if constexpr ((detail::Single<Fields> && ...)) {
                 const std::array<ArdeaValue, sizeof...(field)> row{detail::single(field)...};
                 return ardea_emit(context_, row.data(), row.size(), id);
             } else {
@@ -161,7 +160,7 @@ private:
 
 // The base of a bolt, which has `execute(const In&, Context&)`, or with a state
 // `execute(const In&, State&, Context&)`. It is built anew at each rewind.
-template <class Takes, class Emits = Nothing, class Keeps = Nothing>
+template <Tuple Takes, Tuple Emits = Nothing, class Keeps = Nothing>
 struct Bolt {
     using In = Takes;
     using Out = Emits;
@@ -173,19 +172,15 @@ struct Bolt {
     // Called before each checkpoint, to emit what the bolt has gathered in itself.
     void flush(Context& /*context*/) {}
     // The rest are called for each state, and a bolt with none leaves that argument out.
-    template <class... Arguments>
-    void timer(Time /*time*/, Arguments&... /*state and context*/) {}
-    template <class... Arguments>
-    void tick(Arguments&... /*state and context*/) {}
-    template <class... Arguments>
-    void expired(Arguments&... /*state and context*/) {}
-    template <class... Arguments>
-    void finish(Arguments&... /*state and context*/) {}
+    void timer(Time /*time*/, auto&... /*state and context*/) {}
+    void tick(auto&... /*state and context*/) {}
+    void expired(auto&... /*state and context*/) {}
+    void finish(auto&... /*state and context*/) {}
 };
 
 // The base of a spout, whose `bool next(Context&)` emits what there is and says whether its input
 // has ended.
-template <class Emits>
+template <Tuple Emits>
 struct Spout {
     using Out = Emits;
     using Context = ardea::Context<Out>;
@@ -195,6 +190,20 @@ struct Spout {
     // `next` is called soon after, and can emit the tuple again.
     void fail(std::int64_t /*id*/) {}
 };
+
+// A spout or a bolt that has the function which its base asks for.
+template <class T>
+concept Component =
+    (std::derived_from<T, Spout<typename T::Out>> &&
+     requires(T spout, T::Context context) {
+         { spout.next(context) } -> std::convertible_to<bool>;
+     }) ||
+    (std::same_as<typename T::State, Nothing> &&
+     requires(T bolt, T::In tuple, T::Context context) { bolt.execute(tuple, context); }) ||
+    (!std::same_as<typename T::State, Nothing> &&
+     requires(T bolt, T::In tuple, T::State state, T::Context context) {
+         bolt.execute(tuple, state, context);
+     });
 
 namespace detail {
 
@@ -235,14 +244,13 @@ struct Slot {
     static void release(std::uint64_t* slot) noexcept { delete &get(slot); }
 };
 
-template <class T>
+template <Component T>
 struct Calls {
     using Factory = std::function<T*()>;
-    using Context = typename T::Context;
+    using Context = T::Context;
 
-    template <class Call>
-    static void with_state(std::uint64_t* slot, Context& context, Call call) {
-        if constexpr (std::is_same_v<typename T::State, Nothing>) {
+    static void with_state(std::uint64_t* slot, Context& context, auto call) {
+        if constexpr (std::same_as<typename T::State, Nothing>) {
             call(context);
         } else {
             call(Slot<typename T::State>::get(slot), context);
@@ -291,7 +299,7 @@ struct Calls {
         }
     }
 
-    static constexpr bool is_spout = std::is_base_of_v<Spout<typename T::Out>, T>;
+    static constexpr bool is_spout = std::derived_from<T, Spout<typename T::Out>>;
 
     static bool call(void* object, ArdeaEvent event, std::int64_t* number,
                      [[maybe_unused]] std::uint64_t* slot, ArdeaContext* engine) noexcept {
@@ -321,7 +329,7 @@ struct Calls {
             using Own = Slot<typename T::State>;
             all.takes = T::In::ardea_names;
             all.execute = execute;
-            if constexpr (!std::is_same_v<typename T::State, Nothing>) {
+            if constexpr (!std::same_as<typename T::State, Nothing>) {
                 all.load_state = Own::load;
                 all.save_state = Own::save;
             }

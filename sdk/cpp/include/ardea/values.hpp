@@ -2,13 +2,15 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <charconv>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <map>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -36,13 +38,17 @@ struct Fatal : std::runtime_error {
     using runtime_error::runtime_error;
 };
 
-using Time = std::chrono::time_point<std::chrono::system_clock, std::chrono::microseconds>;
+using Time = std::chrono::sys_time<std::chrono::microseconds>;
 using Bytes = std::vector<std::byte>;
 
 // A number that is kept exactly, as JSON writes it.
 struct Decimal {
     std::string digits = "0";
 };
+
+// A struct that lists its members in `ARDEA_FIELDS`.
+template <class T>
+concept Tuple = requires { T::ardea_names; };
 
 // The tuple of a bolt that reads no field, or emits nothing.
 struct Nothing {
@@ -56,16 +62,11 @@ constexpr bool is = false;
 template <template <class...> class Of, class... Parts>
 constexpr bool is<Of<Parts...>, Of> = true;
 
-template <class T, class = void>
-constexpr bool has_fields = false;
 template <class T>
-constexpr bool has_fields<T, std::void_t<decltype(T::ardea_names)>> = true;
+concept Text = std::same_as<T, std::string> || std::same_as<T, std::string_view>;
 
 template <class T>
-constexpr bool is_text = std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>;
-
-template <class T>
-constexpr bool is_single = std::is_arithmetic_v<T> || is_text<T> || std::is_same_v<T, Time>;
+concept Single = std::is_arithmetic_v<T> || Text<T> || std::same_as<T, Time>;
 
 // The name at a position among those that `ARDEA_FIELDS` has listed.
 constexpr std::string_view name_at(std::string_view names, std::size_t position) {
@@ -77,8 +78,7 @@ constexpr std::string_view name_at(std::string_view names, std::size_t position)
 }
 
 // Calls `visit` with each member of a struct and its position.
-template <class T, class Visit>
-void each_field(T& tuple, Visit visit) {
+void each_field(Tuple auto& tuple, auto visit) {
     [[maybe_unused]] std::size_t position = 0;
     std::apply([&](auto&... field) { (visit(field, position++), ...); }, tuple.ardea_tie());
 }
@@ -87,33 +87,31 @@ inline ArdeaValue of(ArdeaType kind, std::string_view bytes) {
     return {kind, bytes.size(), bytes.data()};
 }
 
-template <class T>
+template <Single T>
 ArdeaValue single(const T& value) {
-    if constexpr (is_text<T>) {
+    if constexpr (Text<T>) {
         return of(ARDEA_TYPE_TEXT, value);
-    } else if constexpr (std::is_same_v<T, Time>) {
+    } else if constexpr (std::same_as<T, Time>) {
         return {ARDEA_TYPE_TIME, static_cast<std::uint64_t>(value.time_since_epoch().count()),
                 nullptr};
-    } else if constexpr (std::is_floating_point_v<T>) {
-        const double wide = value;
-        ArdeaValue bits{ARDEA_TYPE_FLOAT, 0, nullptr};
-        std::memcpy(&bits.number, &wide, sizeof wide);
-        return bits;
+    } else if constexpr (std::floating_point<T>) {
+        return {ARDEA_TYPE_FLOAT, std::bit_cast<std::uint64_t>(static_cast<double>(value)),
+                nullptr};
     } else {
         static_assert(sizeof(T) <= 8, "a whole number has at most 64 bits");
         const ArdeaType sign = std::is_signed_v<T> ? ARDEA_TYPE_SIGNED : ARDEA_TYPE_UNSIGNED;
-        return {std::is_same_v<T, bool> ? ArdeaType{ARDEA_TYPE_BOOLEAN} : sign,
+        return {std::same_as<T, bool> ? ArdeaType{ARDEA_TYPE_BOOLEAN} : sign,
                 static_cast<std::uint64_t>(value), nullptr};
     }
 }
 
 template <class T>
 void write(const T& value, std::vector<ArdeaValue>& row) {
-    if constexpr (is_single<T>) {
+    if constexpr (Single<T>) {
         row.push_back(single(value));
-    } else if constexpr (std::is_same_v<T, Decimal>) {
+    } else if constexpr (std::same_as<T, Decimal>) {
         row.push_back(of(ARDEA_TYPE_DECIMAL, value.digits));
-    } else if constexpr (std::is_same_v<T, Bytes>) {
+    } else if constexpr (std::same_as<T, Bytes>) {
         row.push_back(
             {ARDEA_TYPE_BYTES, value.size(), reinterpret_cast<const char*>(value.data())});
     } else if constexpr (is<T, std::optional>) {
@@ -130,7 +128,7 @@ void write(const T& value, std::vector<ArdeaValue>& row) {
             write(each, row);
         }
     } else {
-        static_assert(has_fields<T>, "this type can't be a field; a struct needs ARDEA_FIELDS");
+        static_assert(Tuple<T>, "this type can't be a field; a struct needs ARDEA_FIELDS");
         row.push_back({ARDEA_TYPE_MAP, std::tuple_size_v<decltype(value.ardea_tie())>, nullptr});
         each_field(value, [&](const auto& field, std::size_t position) {
             row.push_back(of(ARDEA_TYPE_TEXT, name_at(T::ardea_names, position)));
@@ -145,7 +143,7 @@ public:
     explicit Reader(const ArdeaValue* row) : next_(row) {}
 
     // Reads a struct's members in their order, as a tuple has them.
-    template <class T>
+    template <Tuple T>
     void fields(T& tuple) {
         each_field(tuple,
                    [this](auto& field, std::size_t position) { member<T>(field, position); });
@@ -155,25 +153,23 @@ public:
     void read(T& into) {
         if constexpr (is<T, std::optional>) {
             next_->kind == ARDEA_TYPE_NULL ? (++next_, into.reset()) : read(into.emplace());
-        } else if constexpr (is_text<T>) {
+        } else if constexpr (Text<T>) {
             into = bytes(take(ARDEA_TYPE_TEXT, "text"));
-        } else if constexpr (std::is_same_v<T, bool>) {
+        } else if constexpr (std::same_as<T, bool>) {
             into = take(ARDEA_TYPE_BOOLEAN, "true or false").number != 0;
-        } else if constexpr (std::is_integral_v<T>) {
+        } else if constexpr (std::integral<T>) {
             into = whole<T>();
-        } else if constexpr (std::is_floating_point_v<T>) {
+        } else if constexpr (std::floating_point<T>) {
             into = static_cast<T>(real());
-        } else if constexpr (std::is_same_v<T, Decimal>) {
+        } else if constexpr (std::same_as<T, Decimal>) {
             into.digits = digits();
-        } else if constexpr (std::is_same_v<T, Time>) {
+        } else if constexpr (std::same_as<T, Time>) {
             std::int64_t micros = 0;
             expect(ardea_time_of(next_, &micros), "a time");
             into = Time(Time::duration(micros));
             ++next_;
-        } else if constexpr (std::is_same_v<T, Bytes>) {
-            const ArdeaValue& value = take(ARDEA_TYPE_BYTES, "bytes");
-            const auto* start = reinterpret_cast<const std::byte*>(value.bytes);
-            into.assign(start, start + value.number);
+        } else if constexpr (std::same_as<T, Bytes>) {
+            into.assign_range(std::as_bytes(std::span(bytes(take(ARDEA_TYPE_BYTES, "bytes")))));
         } else if constexpr (is<T, std::vector>) {
             into.clear();
             for (auto left = take(ARDEA_TYPE_LIST, "a list").number; left > 0; --left) {
@@ -226,7 +222,7 @@ private:
         return *next_++;
     }
 
-    template <class T>
+    template <std::integral T>
     T whole() {
         using Limits = std::numeric_limits<T>;
         const std::uint64_t number = next_->number;
@@ -238,16 +234,23 @@ private:
         return static_cast<T>(next_++->number);
     }
 
+    // With `std::format`, a program would need GCC 16's libstdc++ on every host that runs it.
+    static std::string written(double number, auto... format) {
+        std::array<char, 32> text{};
+        return {text.data(),
+                std::to_chars(text.data(), text.data() + text.size(), number, format...).ptr};
+    }
+
     double real() {
-        double number = 0;
         if (next_->kind == ARDEA_TYPE_FLOAT) {
-            std::memcpy(&number, &next_++->number, sizeof number);
-            return number;
+            return std::bit_cast<double>(next_++->number);
         }
+        double number = 0;
         const ArdeaValue& found = *next_;
         const std::string text = digits();
         std::from_chars(text.data(), text.data() + text.size(), number);
-        if (found.kind != ARDEA_TYPE_DECIMAL && std::to_string(number) != text + ".000000") {
+        if (found.kind != ARDEA_TYPE_DECIMAL &&
+            written(number, std::chars_format::fixed, 0) != text) {
             refuse(found, "a number that a double holds exactly");
         }
         return number;
@@ -259,11 +262,8 @@ private:
                 return std::to_string(next_++->number);
             case ARDEA_TYPE_SIGNED:
                 return std::to_string(static_cast<std::int64_t>(next_++->number));
-            case ARDEA_TYPE_FLOAT: {
-                std::array<char, 32> text{};
-                return {text.data(),
-                        std::to_chars(text.data(), text.data() + text.size(), real()).ptr};
-            }
+            case ARDEA_TYPE_FLOAT:
+                return written(real());
             default:
                 return std::string(bytes(take(ARDEA_TYPE_DECIMAL, "a number")));
         }
@@ -282,7 +282,7 @@ private:
     // Reads a struct from a map. A member that the map lacks stays as it is.
     template <class T>
     void named(T& into) {
-        static_assert(has_fields<T>, "this type can't be a field; a struct needs ARDEA_FIELDS");
+        static_assert(Tuple<T>, "this type can't be a field; a struct needs ARDEA_FIELDS");
         for (auto left = take(ARDEA_TYPE_MAP, "a map").number; left > 0; --left) {
             const auto name = get<std::string_view>();
             const ArdeaValue* const start = next_;
@@ -301,23 +301,17 @@ private:
 
 // Whether a type points into a tuple's bytes, and so can't be kept.
 template <class T>
-constexpr bool borrows();
-
-template <class... Parts>
-constexpr bool any_borrows(std::tuple<Parts&...>* /*fields*/) {
-    return (borrows<Parts>() || ...);
-}
-
-template <class T>
-constexpr bool borrows() {
-    if constexpr (has_fields<T>) {
-        return any_borrows(static_cast<decltype(std::declval<T&>().ardea_tie())*>(nullptr));
+consteval bool borrows() {
+    if constexpr (Tuple<T>) {
+        return []<class... Parts>(std::type_identity<std::tuple<Parts&...>>) {
+            return (borrows<Parts>() || ...);
+        }(std::type_identity<decltype(std::declval<T&>().ardea_tie())>{});
     } else if constexpr (is<T, std::map>) {
         return borrows<typename T::key_type>() || borrows<typename T::mapped_type>();
     } else if constexpr (is<T, std::vector> || is<T, std::optional>) {
         return borrows<typename T::value_type>();
     } else {
-        return std::is_same_v<T, std::string_view>;
+        return std::same_as<T, std::string_view>;
     }
 }
 
