@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use ardea_services::{Hadoop, Kafka};
+use ardea_services::{Hadoop, Kafka, output};
 use clap::ValueEnum;
 
 use crate::{command, execute, sdk, succeeds, target};
@@ -60,7 +60,7 @@ impl Suite {
             Self::Shell => Some(("which shellcheck", "shellcheck")),
             Self::Languages => Some((
                 "which python3 ruff cmake c++ clang-tidy-22 clang-format-22",
-                "Python 3.15, ruff, CMake 4.4, a C++ compiler, clang-tidy-22 and clang-format-22",
+                "Python 3.15, ruff, CMake 4.4, GCC 16, clang-tidy-22 and clang-format-22",
             )),
             Self::Dashboard => Some((
                 "which npm chromium prometheus carbon-cache krb5kdc python3 cmake",
@@ -150,7 +150,7 @@ impl Suite {
                 "ruff format --no-cache --check --exclude *.md",
                 "mypy --strict --cache-dir=/dev/null sdk/python/python examples/python",
                 "clang-format-22 --dry-run -Werror CPP HPP",
-                "clang-tidy-22 --quiet CPP -- -std=c++17 -Isdk/cpp/include",
+                "clang-tidy-22 --quiet CPP -- -std=c++23 -Isdk/cpp/include",
                 "pytest -q -p no:cacheprovider sdk/python/tests",
                 "cargo test --locked --workspace --all-features -- with_sdks",
             ],
@@ -172,8 +172,11 @@ impl Suite {
     fn run(self) -> Result<()> {
         let (started, python) = (Instant::now(), sdk::folder(false)?.join("python/bin"));
         for words in self.commands() {
-            let mut command =
-                command(&words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS));
+            let words = words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS);
+            let mut command = command(&words);
+            if words.starts_with("clang-tidy") {
+                command.arg(format!("--gcc-install-dir={}", gcc_folder()?));
+            }
             if self == Self::Languages {
                 let path = std::env::var_os("PATH").unwrap_or_default();
                 let all = [python.clone()].into_iter().chain(std::env::split_paths(&path));
@@ -188,6 +191,12 @@ impl Suite {
         eprintln!("the suite {self:?} took {} s", started.elapsed().as_secs());
         Ok(())
     }
+}
+
+/// Where clang finds the standard library of the compiler that is in use.
+fn gcc_folder() -> Result<String> {
+    let library = output(&mut command("c++ -print-libgcc-file-name"))?;
+    Ok(library.trim_end().trim_end_matches("libgcc.a").to_owned())
 }
 
 pub fn run(chosen: &[Suite]) -> Result<()> {

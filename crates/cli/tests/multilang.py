@@ -19,6 +19,8 @@ class Split(Bolt):
             time.sleep(1000)
         if tup.values.line == "garbage":
             os.write(1, b"Hello there\n")
+        if tup.values.line == "exit":
+            os._exit(1)
         if tup.values.line == "raise":
             raise ValueError("no such line")
         for word in tup.values.line.split():

@@ -123,6 +123,8 @@ impl MariaDb {
         let common = [
             "--no-defaults".to_owned(),
             format!("--datadir={}", self.server.path("data").display()),
+            // A server that starts deletes every temporary table there.
+            format!("--tmpdir={}", self.server.folder.path().display()),
         ];
         common.into_iter().chain(geteuid().is_root().then(|| "--user=root".to_owned())).collect()
     }

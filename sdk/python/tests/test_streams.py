@@ -84,7 +84,9 @@ def test_batches_keep_each_records_time(topology):
     assert 1 < max(it["size"] for it in rows) <= 64
 
 
-def test_async_calls_are_bounded_and_keep_their_order(topology):
+def test_async_calls_are_bounded_and_keep_their_order():
+    # The first calls wait for each other, and a checkpoint between them would wait for those.
+    topology = ardea.Topology("test", retries=0, checkpoint_interval="1h")
     calls = {"now": 0, "most": 0}
 
     async def call(n):

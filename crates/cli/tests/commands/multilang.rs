@@ -59,7 +59,8 @@ fn a_pystorm_bolt_is_exact_and_is_replaced_only_if_it_hangs() {
     );
 
     count(&home, "garbage\n", "").expect(1, &["it printed `Hello there`"]);
-    count(&home, "raise\n", "").expect(1, &["it has ended", "ValueError: no such line"]);
+    count(&home, "raise\n", "").expect(1, &["ValueError: no such line"]);
+    count(&home, "exit\n", "").expect(1, &["it has ended"]);
 }
 
 #[test]
