@@ -7,14 +7,18 @@
 //! |---|---|---|
 //! | Text under 16 bytes | Its UTF-8, zeros up to 15 bytes, and its length | 0 |
 //! | Longer text | Its UTF-8 | 0 |
-//! | A whole number, however it is stored | Its low 64 bits, little-endian | 1 |
-//! | Anything else | Its encoding | 2 |
+//! | A whole number that fits 64 bits, however it is stored | Those, little-endian | 1 |
+//! | Anything else | Its canonical encoding | 2 |
 //!
-//! A decimal loses the zeros at its end, and counts as the whole number or the float that prints alike.
+//! In that, a decimal loses the zeros at its end, and counts as the whole number or the float that
+//! prints alike. A map's entries are sorted by their names, and so on within lists and maps.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Decoder, Encoder, Item, Malformed, bytes};
+
+/// What is nested deeper than this in a key counts as it is encoded.
+const DEPTH: usize = 128;
 
 /// Adds a text field to a hash.
 #[inline(always)]
@@ -50,6 +54,9 @@ pub fn hash_encoded(value: &[u8], hash: u64) -> u64 {
             let mut bytes = Vec::new();
             Encoder::append(&mut bytes, |encoder| encode_decimal(digits, encoder));
             if matches!(bytes[0], 0xc7 | 0xc8) { other(&bytes) } else { hash_encoded(&bytes, hash) }
+        }
+        Ok(Item::List(_) | Item::Map(_)) => {
+            other(extract(value, &[0], &mut Vec::new()).unwrap_or(value))
         }
         _ => other(value),
     }
@@ -100,8 +107,8 @@ pub fn field(values: &[u8], position: usize) -> Result<&[u8], Malformed> {
     decoder.value()
 }
 
-/// The bytes that identify a tuple's key: its key fields, encoded one after another. A single
-/// field is borrowed from the tuple.
+/// The bytes that identify a tuple's key: its key fields, canonically encoded one after another.
+/// A single field is borrowed from the tuple where it can be.
 #[inline(always)]
 pub fn extract<'a>(
     values: &'a [u8],
@@ -113,7 +120,7 @@ pub fn extract<'a>(
     }
     if let &[position] = positions {
         let value = field(values, position)?;
-        if !matches!(value, [0xc7 | 0xc8 | 0xca | 0xcb, ..]) {
+        if !matches!(value, [0x80..0xa0 | 0xc7 | 0xc8 | 0xca | 0xcb | 0xdc..=0xdf, ..]) {
             return Ok(value);
         }
     }
@@ -127,12 +134,32 @@ fn gather<'a>(
 ) -> Result<&'a [u8], Malformed> {
     scratch.clear();
     for &position in positions {
-        let value = field(values, position)?;
-        match Decoder::new(value).item()? {
-            Item::Float(number) => Encoder::append(scratch, |it| encode_float(number, it)),
-            Item::Decimal(digits) => Encoder::append(scratch, |it| encode_decimal(digits, it)),
-            _ => scratch.extend_from_slice(value),
-        }
+        canonical(field(values, position)?, 0, scratch)?;
     }
     Ok(scratch)
+}
+
+/// Appends a value in the one form that all equal values have.
+fn canonical(value: &[u8], depth: usize, bytes: &mut Vec<u8>) -> Result<(), Malformed> {
+    let mut inside = Decoder::new(value);
+    match inside.item()? {
+        Item::Float(number) => Encoder::append(bytes, |it| encode_float(number, it)),
+        Item::Decimal(digits) => Encoder::append(bytes, |it| encode_decimal(digits, it)),
+        Item::List(len) if depth < DEPTH => {
+            Encoder::append(bytes, |it| it.list(len));
+            (0..len).try_for_each(|_| canonical(inside.value()?, depth + 1, bytes))?;
+        }
+        Item::Map(len) if depth < DEPTH => {
+            let mut entries = Vec::new();
+            for _ in 0..len {
+                let (_, entry) = entries.push_mut(({ inside }.text(), Vec::new()));
+                (0..2).try_for_each(|_| canonical(inside.value()?, depth + 1, entry))?;
+            }
+            entries.sort();
+            Encoder::append(bytes, |it| it.map(len));
+            entries.iter().for_each(|it| bytes.extend(&it.1));
+        }
+        _ => bytes.extend_from_slice(value),
+    }
+    Ok(())
 }

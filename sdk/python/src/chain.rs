@@ -133,12 +133,7 @@ impl Chain {
         let values = self.fields.iter().map(|(_, field)| match (field, &record) {
             (Field::Named(name, _), Some(record)) => record.get_item(name),
             (Field::Named(name, _), None) => item.getattr_opt(name),
-            (Field::Computed(function), _) => match function.bind(py).call1((item,))? {
-                key if key.is_instance_of::<PyDict>() => {
-                    helper!(py, "_values", "in_order")?.call1((key,)).map(Some)
-                }
-                key => Ok(Some(key)),
-            },
+            (Field::Computed(function), _) => function.bind(py).call1((item,)).map(Some),
             _ => Ok(None),
         });
         let values = values.collect::<PyResult<smallvec::SmallVec<_, 8>>>()?;

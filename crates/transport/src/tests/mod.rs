@@ -227,7 +227,7 @@ fn key_hashes_are_fixed_for_ever() {
 }
 
 #[test]
-fn equal_numbers_are_one_key() {
+fn equal_values_are_one_key() {
     let key = |value: Value| {
         let bytes = reference(&["skipped".into(), value]);
         let values = &bytes;
@@ -239,6 +239,13 @@ fn equal_numbers_are_one_key() {
     assert_eq!(key(Value::F32(0.5)), key(Value::F64(0.5)));
     assert_eq!(key(Value::F64(-f64::NAN)), key(Value::F64(f64::NAN)));
     assert_ne!(key(Value::F64(0.5)), key(0.into()));
+    let map = |names: [&str; 2], number: Value| {
+        Value::Map(
+            names.map(|it| (it.into(), Value::Array(vec![it.into(), number.clone()]))).into(),
+        )
+    };
+    assert_eq!(key(map(["a", "b"], Value::F64(1.0))), key(map(["b", "a"], 1.into())));
+    assert_ne!(key(map(["a", "b"], 1.into())), key(map(["a", "b"], 2.into())));
 }
 
 #[test]

@@ -82,13 +82,6 @@ def plain(value: Any) -> object:
     raise TypeError(f"its type is `{type(value).__qualname__}`, which other components can't read")
 
 
-def in_order(value: object) -> object:
-    """The same, with each `dict` sorted, so that equal keys are encoded alike."""
-    if isinstance(value, dict):
-        return {key: in_order(value[key]) for key in sorted(value, key=repr)}
-    return [in_order(it) for it in value] if type(value) is list else value
-
-
 def _fields(value: Any) -> Record | None:
     if isinstance(value, Mapping):
         return dict(value)
