@@ -8,16 +8,14 @@ use ardea::encoding::{Decoder, Emit, Encoded, Encoder, Item};
 use ardea::hosting::Values;
 use ardea::{Serde, SourceContext};
 use csv::StringRecord;
-use serde::de::{DeserializeOwned, Error};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::block::Block;
+use crate::scan::Scanner;
 pub use crate::scan::each_field;
 use crate::{Dialect, File, Format, Row};
-
-/// How deep lists and objects may lie inside each other.
-const MAX_DEPTH: usize = 127;
 
 /// What a record is read as.
 pub trait Parse: Clone + Send + Sync + 'static {
@@ -109,15 +107,8 @@ impl Parse for Row {
     #[inline]
     fn object(&mut self, json: &str) -> serde_json::Result<&Encoded> {
         self.clear();
-        let has_escapes = memchr::memchr(b'\\', json.as_bytes()).is_some();
-        each_field(json, |name, value| {
-            self.put(name, |bytes| match value.as_bytes()[0] {
-                b'"' if !has_escapes => {
-                    pack_text(&value[1..value.len() - 1], bytes);
-                    Ok(())
-                }
-                _ => pack_within(value, 1, bytes),
-            })
+        Scanner::read(json, |it| {
+            it.fields(|name, value| self.put(name, |bytes| value.pack(1, bytes))).map(drop)
         })?;
         Ok(self.finish())
     }
@@ -153,45 +144,7 @@ pub fn unquote(json: &str) -> serde_json::Result<Cow<'_, str>> {
 
 /// Appends any JSON in the tuple encoding.
 pub fn pack(json: &str, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
-    pack_within(serde_json::from_str::<&RawValue>(json)?.get(), 0, bytes)
-}
-
-#[inline(always)]
-fn pack_within(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
-    match json.as_bytes()[0] {
-        b'"' => pack_text(&unquote(json)?, bytes),
-        b'n' => bytes.push(0xc0),
-        first @ (b'f' | b't') => bytes.push(0xc2 + u8::from(first == b't')),
-        b'[' | b'{' => pack_many(json, depth + 1, bytes)?,
-        _ => pack_number(json, bytes),
-    }
-    Ok(())
-}
-
-fn pack_many(json: &str, depth: usize, bytes: &mut Vec<u8>) -> serde_json::Result<()> {
-    if depth > MAX_DEPTH {
-        return Err(Error::custom(format!("it is nested over {MAX_DEPTH} deep")));
-    }
-    let (start, is_list, mut len) = (bytes.len(), json.starts_with('['), 0);
-    bytes.push(0);
-    let mut add = |name: Option<&str>, value: &str| {
-        len += 1;
-        name.iter().for_each(|it| pack_text(it, bytes));
-        pack_within(value, depth, bytes)
-    };
-    match is_list {
-        true => members(json)?.try_for_each(|it| add(None, it))?,
-        false => each_field(json, |name, value| add(Some(name), value))?,
-    }
-    // As a key, it must have the shortest head, like one from any other sender.
-    let mut head = [0; 5];
-    let size =
-        ardea_transport::Encoder::fill(
-            &mut head,
-            |it| if is_list { it.list(len) } else { it.map(len) },
-        );
-    bytes.splice(start..=start, head.into_iter().take(size));
-    Ok(())
+    Scanner::read(json, |it| it.pack(0, bytes))
 }
 
 #[inline(always)]

@@ -1,10 +1,16 @@
-//! Cuts a JSON object into its fields. Plain names, text and numbers are passed here, several times as
+//! Reads JSON in one pass. Plain names, text and numbers are passed here, several times as
 //! fast as serde does it. Serde takes all else, and finds the words for what is wrong.
 
+use std::borrow::Cow;
+
+use ardea::encoding::Encoder;
 use serde::de::{Error, IgnoredAny};
 use serde_json::{Deserializer, Result};
 
-use crate::json::unquote;
+use crate::json::{pack_number, pack_text, unquote};
+
+/// How deep lists and objects may lie inside each other.
+const MAX_DEPTH: usize = 127;
 
 /// The end of the text that opens at an offset, if it has no escape.
 #[inline(always)]
@@ -40,12 +46,25 @@ pub fn plain_number(bytes: &[u8], at: usize) -> Option<usize> {
     (!matches!(bytes.get(end), Some(b'e' | b'E'))).then_some(end)
 }
 
-struct Scanner<'a> {
+/// A place in JSON. Its methods give nothing where that is wrong.
+pub struct Scanner<'a> {
     json: &'a str,
     at: usize,
+    /// What is wrong, unless serde can tell.
+    error: Option<serde_json::Error>,
 }
 
 impl<'a> Scanner<'a> {
+    /// Reads all of some JSON with `read`.
+    #[inline(always)]
+    pub fn read(json: &'a str, read: impl FnOnce(&mut Self) -> Option<()>) -> Result<()> {
+        let mut this = Self { json, at: 0, error: None };
+        read(&mut this).filter(|()| this.peek().is_none()).ok_or_else(|| {
+            let whole = || serde_json::from_str::<serde_json::Map<_, _>>(json).err();
+            this.error.or_else(whole).unwrap_or_else(|| Error::custom("expected an object"))
+        })
+    }
+
     /// The next byte that isn't white space.
     #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
@@ -77,36 +96,96 @@ impl<'a> Scanner<'a> {
         values.next()?.ok().map(|_| self.at + values.byte_offset())
     }
 
-    /// Nothing, if it isn't an object.
     #[inline(always)]
-    fn object(&mut self, mut visit: impl FnMut(&str, &'a str) -> Result<()>) -> Option<Result<()>> {
-        self.take(b'{')?;
-        let mut is_over = self.take(b'}').is_some();
-        while !is_over {
-            self.peek().filter(|&it| it == b'"')?;
-            let start = self.at;
-            let name = match plain_text(self.json.as_bytes(), start) {
-                Some(end) => self.json.get(start + 1..end - 1).inspect(|_| self.at = end)?.into(),
-                None => unquote(self.value()?).ok()?,
-            };
-            self.take(b':')?;
-            if let error @ Err(_) = visit(&name, self.value()?) {
-                return Some(error);
+    fn text(&mut self) -> Option<Cow<'a, str>> {
+        let start = self.peek().filter(|&it| it == b'"').map(|_| self.at)?;
+        match plain_text(self.json.as_bytes(), start) {
+            Some(end) => {
+                self.json.get(start + 1..end - 1).inspect(|_| self.at = end).map(Cow::from)
             }
-            is_over = self.take(b',').is_none();
-            if is_over {
-                self.take(b'}')?;
+            None => unquote(self.value()?).ok(),
+        }
+    }
+
+    /// Has `read` pass each member between two brackets, and says how many there were.
+    #[inline(always)]
+    fn members(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut read: impl FnMut(&mut Self) -> Option<()>,
+    ) -> Option<usize> {
+        self.take(open)?;
+        let mut len = 0;
+        while self.take(close).is_none() {
+            (len == 0 || self.take(b',').is_some()).then_some(())?;
+            read(self)?;
+            len += 1;
+        }
+        Some(len)
+    }
+
+    /// Has `read` pass the value of each of an object's fields, given its name.
+    #[inline(always)]
+    pub fn fields(&mut self, mut read: impl FnMut(&str, &mut Self) -> Option<()>) -> Option<usize> {
+        self.members(
+            *b"{}",
+            #[inline(always)]
+            |this| {
+                let name = this.text()?;
+                this.take(b':')?;
+                read(&name, this)
+            },
+        )
+    }
+
+    /// Appends the next value in the tuple encoding. It lies inside `depth` others.
+    #[inline(always)]
+    pub fn pack(&mut self, depth: usize, bytes: &mut Vec<u8>) -> Option<()> {
+        match self.peek()? {
+            b'"' => pack_text(&self.text()?, bytes),
+            b'-' | b'0'..=b'9' => pack_number(self.value()?, bytes),
+            first @ (b'[' | b'{') => self.pack_many(first == b'[', depth + 1, bytes)?,
+            _ => {
+                let mut words = [("null", 0xc0), ("false", 0xc2), ("true", 0xc3)].into_iter();
+                let (word, tag) = words.find(|it| self.json[self.at..].starts_with(it.0))?;
+                self.at += word.len();
+                bytes.push(tag);
             }
         }
-        self.peek().is_none().then_some(Ok(()))
+        Some(())
+    }
+
+    #[inline(never)]
+    fn pack_many(&mut self, is_list: bool, depth: usize, bytes: &mut Vec<u8>) -> Option<()> {
+        if depth > MAX_DEPTH {
+            self.error = Some(Error::custom(format!("it is nested over {MAX_DEPTH} deep")));
+            return None;
+        }
+        let (start, mut head) = (bytes.len(), [0; 5]);
+        bytes.push(0);
+        let len = match is_list {
+            true => self.members(*b"[]", |this| this.pack(depth, bytes))?,
+            false => self.fields(|name, this| {
+                pack_text(name, bytes);
+                this.pack(depth, bytes)
+            })?,
+        };
+        match Encoder::fill(&mut head, |it| if is_list { it.list(len) } else { it.map(len) }) {
+            1 => bytes[start] = head[0],
+            size => drop(bytes.splice(start..=start, head.into_iter().take(size))),
+        }
+        Some(())
     }
 }
 
 /// Visits the name of each of an object's fields, with its value as JSON.
 #[inline]
-pub fn each_field<'a>(json: &'a str, visit: impl FnMut(&str, &'a str) -> Result<()>) -> Result<()> {
-    Scanner { json, at: 0 }.object(visit).unwrap_or_else(|| {
-        let read = serde_json::from_str::<serde_json::Map<_, _>>(json);
-        Err(read.err().unwrap_or_else(|| Error::custom("expected an object")))
-    })
+pub fn each_field<'a>(
+    json: &'a str,
+    mut visit: impl FnMut(&str, &'a str) -> Result<()>,
+) -> Result<()> {
+    let field = |name: &str, this: &mut Scanner<'a>| {
+        visit(name, this.value()?).map_err(|it| this.error = Some(it)).ok()
+    };
+    Scanner::read(json, |it| it.fields(field).map(drop))
 }

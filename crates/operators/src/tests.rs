@@ -38,6 +38,10 @@ proptest! {
         let mut found = serde_json::Map::new();
         let scanned = crate::json::each_field(&json, |name, value| serde_json::from_str(value).map(|it| _ = found.insert(name.to_owned(), it)));
         prop_assert_eq!(scanned.ok().map(|()| found), serde_json::from_str(&json).ok(), "{}", json);
+        let (nested, mut bytes) = (format!("[{}]", vec![json; fields.len() * 5].join(",")), Vec::new());
+        let packed = crate::json::pack(&nested, &mut bytes).and_then(|()| serde_json::to_string(&ardea::hosting::Values(&bytes)));
+        let read = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
+        prop_assert_eq!(packed.ok().and_then(|it| read(&it)), read(&nested), "{}", nested);
     }
 
     #[test]
