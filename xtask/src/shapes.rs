@@ -71,12 +71,7 @@ pub fn run(options: &Options, results: &mut Results) -> Result<()> {
         (("three words", 1, 3, usual), ""),
         (("100 million words", 2, 100_000_000, usual), ""),
         (("one hot key", 2, 100_000_000, |n| usual(if n % 10 == 0 { n } else { 0 })), ""),
-        (
-            ("keys of 1,000 bytes", 2, 1_000_000, |n| {
-                format!("{:>01000}", usual(n).replace('w', "1"))
-            }),
-            "",
-        ),
+        (("keys of 1,000 bytes", 2, 1_000_000, |n| format!("{:x>1000}", usual(n))), ""),
         (("50 million keys", 2, 50_000_000, |n| format!("w{n}")), ""),
         (("10,000 files", 10_000, 1_000_000, usual), ""),
         (("64 instances", 2, 100_000_000, usual), "counts=64"),

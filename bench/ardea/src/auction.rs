@@ -135,7 +135,7 @@ pub fn time(number: u64) -> i64 {
 }
 
 /// Each 50 events are a person, 3 auctions and 46 bids.
-#[inline]
+#[inline(always)]
 pub fn event(number: u64) -> Event {
     let (round, time, mut random) = (number / 50, time(number), Random(mix(number)));
     match number % 50 {

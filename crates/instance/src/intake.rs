@@ -91,7 +91,7 @@ pub struct Intake<S: Source> {
     pub is_direct: bool,
     time: Option<(TimeSource, TimeReader)>,
     steps: Option<Box<dyn Steps<S>>>,
-    sets_aside: bool,
+    pub sets_aside: bool,
     /// The source's own streams.
     origins: Vec<Origin>,
     scratch: Encoded,
@@ -127,6 +127,25 @@ impl<S: Source> Intake<S> {
 
     #[inline(always)]
     pub fn take(
+        &mut self,
+        given: Option<Timestamp>,
+        tuple: S::Out<'_>,
+        sending: &mut Sending<Kept>,
+    ) -> Result<()> {
+        let instance = &mut sending.outbox.instance;
+        // On this way nothing borrows the tuple, so it is built where the steps want it and not copied.
+        if self.steps.is_some()
+            && !self.sets_aside
+            && let (Some(time), Some((TimeSource::Given, _))) = (given, &self.time)
+            && instance.admit(time).is_ok()
+        {
+            return self.with_steps(sending, |steps, output| steps.push(tuple, output));
+        }
+        self.look_at(given, tuple, sending)
+    }
+
+    #[inline(always)]
+    fn look_at(
         &mut self,
         given: Option<Timestamp>,
         tuple: S::Out<'_>,

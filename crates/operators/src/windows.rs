@@ -1,10 +1,9 @@
 //! The bolt that aggregates over windows. It keeps a sum for each pane or session, and no tuples.
 
-use std::collections::VecDeque;
-
 use anyhow::Result;
 use ardea::{BadRecord, Bolt, Context, Timer, Timestamp};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{Fold, Grid, Span, Window};
 
@@ -18,19 +17,16 @@ pub struct Windows<F> {
 /// One key's open windows.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Open<S> {
-    /// Each one's start, end and sum, in order.
-    panes: VecDeque<(i64, i64, S)>,
+    /// In order. Most keys never have a second, and one takes no trip to memory of its own.
+    panes: SmallVec<Pane<S>, 1>,
     /// The end of the last window that was emitted, or for count windows the tuples so far.
     mark: Option<i64>,
 }
 
-impl<S> Open<S> {
-    fn insert(&mut self, at: usize, pane: (i64, i64, S)) {
-        // Most keys never have a second.
-        self.panes.reserve_exact(usize::from(self.panes.is_empty()));
-        self.panes.insert(at, pane);
-    }
-}
+/// A start, an end and a sum.
+type Pane<S> = (i64, i64, S);
+/// A key's panes while the first are taken from them.
+type Closing<S> = smallvec::IntoIter<Pane<S>, 1>;
 
 fn last_moment(end: Timestamp) -> Timestamp {
     Timestamp::from_micros(end.micros() - 1)
@@ -54,7 +50,7 @@ impl<F: Fold> Windows<F> {
         tuple: F::In<'_>,
         open: &mut Open<F::Sum>,
     ) -> Result<bool> {
-        let found = match open.panes.back() {
+        let found = match open.panes.last() {
             Some(last) if last.0 == start => Ok(open.panes.len() - 1),
             _ => open.panes.binary_search_by_key(&start, |it| it.0),
         };
@@ -64,7 +60,7 @@ impl<F: Fold> Windows<F> {
         };
         let mut sum = F::Sum::default();
         self.fold.add(&mut sum, tuple)?;
-        open.insert(at, (start, start + self.grid.pane, sum));
+        open.panes.insert(at, (start, start + self.grid.pane, sum));
         Ok(at == 0)
     }
 
@@ -80,13 +76,13 @@ impl<F: Fold> Windows<F> {
         let Some(session) = open.panes.get_mut(at).filter(|it| it.0 < end) else {
             let mut sum = F::Sum::default();
             self.fold.add(&mut sum, tuple)?;
-            open.insert(at, (start, end, sum));
+            open.panes.insert(at, (start, end, sum));
             return Ok(at == 0);
         };
         self.fold.add(&mut session.2, tuple)?;
         (session.0, session.1) = (session.0.min(start), session.1.max(end));
         if open.panes.get(at + 1).is_some_and(|next| next.0 < end) {
-            let (_, end, sum) = open.panes.remove(at + 1).expect("the next session");
+            let (_, end, sum) = open.panes.remove(at + 1);
             open.panes[at].1 = end;
             self.fold.merge(&mut open.panes[at].2, &sum)?;
         }
@@ -94,15 +90,16 @@ impl<F: Fold> Windows<F> {
     }
 
     /// The sum of the window with this end. The panes that no later window holds are dropped.
-    fn close(&mut self, end: i64, open: &mut Open<F::Sum>) -> Result<F::Sum> {
+    fn close(&mut self, end: i64, panes: &mut Closing<F::Sum>) -> Result<F::Sum> {
         let (mut sum, next_start) = (None, end + self.grid.every - self.grid.size);
-        while let Some((.., pane)) = open.panes.pop_front_if(|it| it.0 < next_start) {
+        let done = panes.as_slice().iter().take_while(|it| it.0 < next_start).count();
+        for (.., pane) in panes.take(done) {
             match &mut sum {
                 Some(sum) => self.fold.merge(sum, &pane)?,
                 None => sum = Some(pane),
             }
         }
-        for (.., pane) in open.panes.iter().take_while(|it| it.0 < end) {
+        for (.., pane) in panes.as_slice().iter().take_while(|it| it.0 < end) {
             match &mut sum {
                 Some(sum) => self.fold.merge(sum, pane)?,
                 None => sum = Some(pane.clone()),
@@ -112,13 +109,12 @@ impl<F: Fold> Windows<F> {
     }
 
     /// The start and the end of the next window that has anything, on the grid.
-    fn next(&self, open: &Open<F::Sum>) -> Option<(i64, i64)> {
-        let &(start, end, _) = open.panes.front()?;
+    fn next(&self, panes: &[Pane<F::Sum>], mark: Option<i64>) -> Option<(i64, i64)> {
+        let &(start, end, _) = panes.first()?;
         if let Window::Session(_) = self.window {
             return Some((start, end));
         }
-        let end =
-            self.grid.first_end(start).max(open.mark.map_or(i64::MIN, |it| it + self.grid.every));
+        let end = self.grid.first_end(start).max(mark.map_or(i64::MIN, |it| it + self.grid.every));
         Some((end - self.grid.size, end))
     }
 
@@ -145,9 +141,11 @@ impl<F: Fold> Windows<F> {
                 if (seen + 1) % self.grid.every != 0 {
                     return Ok(());
                 }
+                let mut panes = std::mem::take(&mut open.panes).into_iter();
                 let (sum, key) =
-                    (self.close(seen + 1, open)?, context.encoded_key().unwrap_or_default());
-                return self.fold.emit(key, None, sum, &mut context.output());
+                    (self.close(seen + 1, &mut panes), context.encoded_key().unwrap_or_default());
+                open.panes = panes.collect();
+                return self.fold.emit(key, None, sum?, &mut context.output());
             }
             (_, Timestamp::MIN) => return Err(BadRecord::error("it has no event time")),
             (Window::Session(_), time) => self.add_to_session(time.micros(), tuple, open)?,
@@ -155,7 +153,7 @@ impl<F: Fold> Windows<F> {
                 self.add_to_pane(self.grid.pane_at(time), tuple, open)?
             }
         };
-        match is_first.then(|| self.next(open)).flatten() {
+        match is_first.then(|| self.next(&open.panes, open.mark)).flatten() {
             Some((_, end)) => context.set_timer(Timer::EventTime(last_moment(self.time_at(end)))),
             None => Ok(()),
         }
@@ -187,14 +185,16 @@ impl<F: Fold> Bolt for Windows<F> {
         open: &mut Self::State,
         context: &mut Context<Self>,
     ) -> Result<()> {
-        while let Some((start, end)) = self.next(open) {
+        let mut panes = std::mem::take(&mut open.panes).into_iter();
+        while let Some((start, end)) = self.next(panes.as_slice(), open.mark) {
             let span = Span { start: self.time_at(start), end: self.time_at(end) };
             if span.end > context.watermark() {
+                open.panes = panes.collect();
                 return context.set_timer(Timer::EventTime(last_moment(span.end)));
             }
             let sum = match self.window {
-                Window::Session(_) => open.panes.pop_front().expect("the next session").2,
-                _ => self.close(end, open)?,
+                Window::Session(_) => panes.next().expect("the next session").2,
+                _ => self.close(end, &mut panes)?,
             };
             open.mark = Some(end);
             let (key, mut output) = (context.encoded_key().unwrap_or_default(), context.output());

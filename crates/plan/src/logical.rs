@@ -1,6 +1,6 @@
 //! The logical plan: the graph as its author wrote it, in whichever language.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -460,8 +460,10 @@ impl LogicalPlan {
     pub fn upstream(&self, component: usize) -> Vec<usize> {
         let mut seen = vec![false; self.components.len()];
         let mut unvisited = vec![component];
+        let places =
+            HashMap::<_, usize>::from_iter(self.components.iter().map(|it| &it.name).zip(0..));
         while let Some(next) = unvisited.pop() {
-            for from in self.components[next].inputs.iter().filter_map(|it| self.find(&it.from)) {
+            for &from in self.components[next].inputs.iter().filter_map(|it| places.get(&it.from)) {
                 if !std::mem::replace(&mut seen[from], true) {
                     unvisited.push(from);
                 }

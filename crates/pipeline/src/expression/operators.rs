@@ -73,6 +73,12 @@ impl Operator {
                 Value::Integer(left),
                 Value::Integer(right),
             ) => Ok(Value::Boolean(self.holds_for(left.cmp(&right)))),
+            (Add | Subtract, Value::Integer(left), Value::Integer(right))
+                if let Some(sum) =
+                    Value::integer(if self == Add { left + right } else { left - right }) =>
+            {
+                Ok(sum)
+            }
             _ => self.apply_to_any(left, right, arena),
         }
     }
