@@ -19,7 +19,7 @@ const QUIET: Duration = Duration::from_secs(2);
 pub struct Update {
     #[command(flatten)]
     topology: Named,
-    /// Run this .yaml file, executable or jar in its place
+    /// Run this .yaml or .py file, executable or jar in its place
     #[arg(long, value_name = "TOPOLOGY")]
     to: Option<PathBuf>,
     /// That jar's main class

@@ -70,9 +70,11 @@ fn play(
         program.clone(),
         (Manner::Foreground, &start),
     )?;
-    disturb(&mut client, &description.plan)?;
-    let status = client.watch(None, Duration::MAX, |_| false)?.status;
-    leftovers::purge(&namespace, &description.plan.name)?;
+    let watched = disturb(&mut client, &description.plan)
+        .and_then(|()| client.watch(None, Duration::MAX, |_| false));
+    let purged = leftovers::purge(&namespace, &description.plan.name);
+    let status = watched?.status;
+    purged?;
     match status.error() {
         Some(cause) => bail!("{cause}"),
         None if status.state != State::Finished => bail!("it was stopped before its end"),
@@ -177,7 +179,7 @@ impl Verify {
             play((&mut description, &program), &faulty, |it, plan| faults.strike(it, plan, pause));
         let Faults { kills, rescales, .. } = faults;
         say(&format!(
-            "it ran again with {kills} kills and {rescales} rescales, from `--seed {seed}`"
+            "it ran again from `--seed {seed}`, with kills: {kills}, rescales: {rescales}"
         ));
         played?;
 

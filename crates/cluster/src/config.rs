@@ -284,7 +284,7 @@ impl Namespace {
 
     pub(crate) fn state_manager(&self) -> Result<Box<dyn StateManager>> {
         Ok(match (&self.cluster.zookeeper, &self.cluster.kafka) {
-            (Some(address), _) => Box::new(ZooKeeper::new(address)?),
+            (Some(address), _) => Box::new(ZooKeeper::new(address, self.password()?)?),
             #[cfg(feature = "kafka")]
             (_, Some(address)) => {
                 Box::new(crate::state::Kafka::new(address, self.cluster.kafka_properties.clone())?)
@@ -294,6 +294,18 @@ impl Namespace {
             }
             _ => Box::new(Folder(self.cluster.store.join("registry"))),
         })
+    }
+
+    /// Its password for ZooKeeper, which is made at the first call.
+    fn password(&self) -> Result<Vec<u8>> {
+        let (folder, volume) = (self.runs(".zookeeper"), ardea_volume::of(&self.cluster.store)?);
+        let path = folder.join("password");
+        if ardea_volume::found(volume.info(&path))?.is_none() {
+            volume.make_folder(&self.runs(""), false)?;
+            volume.make_folder(&folder, true)?;
+            volume.create(&path, &mut uuid::Uuid::new_v4().to_string().as_bytes())?;
+        }
+        Ok(volume.read(&path)?)
     }
 
     /// The names of its topologies, running or ended, in order.

@@ -37,7 +37,10 @@ fn decide(
         earlier.filter(|it| old.plan.split('.').next() == Some(&it.run) || old.plan.is_empty());
     let is_over = match earlier.and_then(|it| it.status.outcome.as_ref()) {
         Some(Outcome::Finished) => true,
-        Some(Outcome::OutputClosed) if choice != Choice::Resume => true,
+        // The state of a job with no end couldn't be made again.
+        Some(Outcome::OutputClosed) if choice != Choice::Resume => {
+            (0..plan.components.len()).all(|it| plan.is_bounded(it))
+        }
         _ => old.checkpoints > 0 && old.is_finished(),
     };
     if choice == Choice::Fresh || is_over {

@@ -82,7 +82,13 @@ fn a_bucket_conforms_on_s3() {
 fn zookeeper_conforms() {
     let server = ardea_services::ZooKeeper::start().unwrap();
     let address = format!("{}/a/deep/root", server.address);
-    conform(|| ZooKeeper::new(&address).unwrap());
+    conform(|| ZooKeeper::new(&address, b"right".into()).unwrap());
+    let mut stranger = ZooKeeper::new(&address, b"wrong".into()).unwrap();
+    assert!(stranger.get("ann/dev/job").unwrap_err().to_string().contains("another `store`"));
+    assert!(
+        stranger.delete("ann/dev/job").is_err() && stranger.put("ann/dev/new", None, b"").is_err()
+    );
+    assert!(stranger.put("eve/dev/job", None, b"").unwrap());
 }
 
 #[cfg(feature = "kafka")]

@@ -360,7 +360,13 @@ impl<D: Database, P: Parse> Source for Changes<D, P> {
                         Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it))?,
                         Err(error) => context.set_aside(&json, error),
                     },
-                    Some(Err(what)) => context.set_aside(b"", what),
+                    Some(Err(what)) if context.sets_aside() => context.set_aside(b"", what),
+                    Some(Err(what)) => {
+                        return Err(Fatal::error(format!(
+                            "{what}, so its changes no longer add up to the table; copy it again with \
+                             `--fresh`, or add `on_error: set_aside` to go on with a dead letter"
+                        )));
+                    }
                     None => {}
                 }
                 context.place(|| {

@@ -206,6 +206,24 @@ fn transact(
     Ok(true)
 }
 
+/// Rejects again what Redis refused when an earlier attempt wrote these records.
+fn recall(connection: &mut Connection, kind: Type, piece: &[Staged], batch: &Batch) -> Result<()> {
+    let wanted = match kind {
+        Type::String => return Ok(()),
+        Type::Hash => "hash",
+        Type::List => "list",
+        Type::Stream => "stream",
+    };
+    let mut asking = redis::pipe();
+    piece.iter().for_each(|it| _ = asking.cmd("TYPE").arg(it.0));
+    for (record, found) in piece.iter().zip(asking.query::<Vec<String>>(connection)?) {
+        if found != wanted && found != "none" {
+            batch.reject(record.1, format!("Redis refuses it: WRONGTYPE its key holds a {found}"));
+        }
+    }
+    Ok(())
+}
+
 impl Sink for Writer {
     type In<'a> = Record<'a>;
 
@@ -277,6 +295,8 @@ impl Sink for Writer {
                     is_done.ok_or_else(|| {
                         Unavailable::error("another attempt is writing the same batch")
                     })?;
+                } else {
+                    recall(connection, *kind, piece, &batch)?;
                 }
                 *last = Some((writer.clone(), own));
             }

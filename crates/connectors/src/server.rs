@@ -41,8 +41,7 @@ impl Server {
             database: decode(url.path().trim_matches('/')),
             tls: None,
         };
-        let (mut wants_tls, mut authority) =
-            (scheme.starts_with("redis").then_some(scheme == "rediss"), None);
+        let (mut wants_tls, mut authority) = (None, None);
         for (key, value) in url.query_pairs() {
             match (&*key, &*value.to_lowercase()) {
                 ("user", _) => this.user = value.into_owned(),
@@ -63,6 +62,12 @@ impl Server {
         let is_here = this.host == "localhost"
             || this.host.starts_with('/')
             || this.host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        ensure!(
+            scheme != "redis" || is_here || this.password.is_empty() || wants_tls.is_some(),
+            "`redis://` would send the password in the clear; use `rediss://`, or add `?sslmode=disable` on a \
+             network that you trust"
+        );
+        let wants_tls = wants_tls.or(scheme.starts_with("redis").then_some(scheme == "rediss"));
         this.tls = wants_tls.unwrap_or(!is_here || authority.is_some()).then_some(authority);
         Ok(this)
     }

@@ -41,7 +41,8 @@ pub fn route(
     let answer = match (request.head.method.as_str(), &parts[..]) {
         ("GET", ["metrics"]) => {
             let (mut text, all) = (Prometheus::default(), survey(scope, user, query)?);
-            let running = all.iter().filter(|it| !it.2.status.has_ended());
+            let running =
+                all.iter().filter(|it| !it.2.status.has_ended() || it.2.status.error().is_some());
             text.write(&Vec::from_iter(
                 running.flat_map(|it| metrics::of((&it.0, &it.1), &it.2.status, &it.3)),
             ))?;

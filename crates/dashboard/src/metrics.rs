@@ -68,6 +68,9 @@ pub(crate) fn of(
         labels: ["cluster", "role", "environment", "topology"].into_iter().zip(values).collect(),
     };
     all.add(Kind::Gauge, "master_up", None, f64::from(u8::from(!insight.gauges.is_empty())));
+    if insight.gauges.is_empty() {
+        all.add(Kind::Gauge, "healthy", None, 0.0);
+    }
     all.add(Kind::Counter, "checkpoints_total", None, status.checkpoints as f64);
     insight.gauges.iter().for_each(|(name, &it)| all.add(Kind::Gauge, name, None, it));
     insight

@@ -85,9 +85,10 @@ impl MetricsSink for Graphite {
             writeln!(text, "ardea.{} {} {now}", parts.join("."), metric.value)?;
         }
         let send = || {
-            let addresses =
-                self.0.to_socket_addrs()?.map(|it| TcpStream::connect_timeout(&it, PATIENCE));
-            let mut socket = addresses.reduce(Result::or).context("it has no address")??;
+            let (connect, mut addresses) =
+                (|it| TcpStream::connect_timeout(&it, PATIENCE), self.0.to_socket_addrs()?);
+            let first = connect(addresses.next().context("it has no address")?);
+            let mut socket = addresses.fold(first, |got, it| got.or_else(|_| connect(it)))?;
             anyhow::Ok(
                 socket
                     .set_write_timeout(Some(PATIENCE))

@@ -164,6 +164,11 @@ impl<S: Source> SourceContext<'_, S> {
         self.intake.allowance <= 0 || self.board.has_orders()
     }
 
+    /// Whether the job is to go on past what it can't deal with, as `on_error: set_aside` says.
+    pub fn sets_aside(&self) -> bool {
+        self.intake.sets_aside
+    }
+
     /// A wait for a partition that may have more than this call could get, and so isn't silent.
     pub fn lag(&mut self, wait: Next) -> Next {
         self.intake.lags = true;

@@ -1,6 +1,6 @@
 //! `aggregate`, with its `values` and its `window`.
 
-use ardea_operators::{Function, Window};
+use ardea_operators::{Function, OPERATION, Window};
 use ardea_plan::{Grouping, suggest};
 
 use crate::builtin::Builtin;
@@ -94,6 +94,17 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     }
     let functions: Vec<_> = values.iter().map(|&value| function(draft, value)).collect();
     let by: Vec<_> = by.into_iter().collect::<Option<_>>()?;
+    let has_changes =
+        |schema: &Schema| schema.is_sure && schema.seen.iter().any(|it| it == OPERATION);
+    if let Some(input) = draft.inputs.iter().find(|it| !it.is_bounded && has_changes(&it.schema))
+        && by.iter().all(|it| it != OPERATION)
+    {
+        return named_at.refuse_key(format!(
+            "`{}` has a table's changes, and an update or a delete would count as one more row; add `_op` to \
+             `by`, or `filter` the changes that count and drop `_op` with a `map`",
+            input.name
+        ));
+    }
     let has_edges = window.as_ref().is_some_and(|it| it.as_ref().is_none_or(Window::needs_time));
     let names = ["window_start", "window_end"]
         .into_iter()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use ardea_instance::encoding::Encode;
 use ardea_instance::hosting::{REST, list_partitions};
 use ardea_instance::{Source, Unavailable};
 use ardea_operators::{Row, Type};
@@ -163,6 +164,15 @@ impl Draft<'_> {
     /// Notes a setting that a resumed job must still have.
     pub fn define(&mut self, key: &str, value: impl ToString) {
         self.component.definition.insert(key.to_owned(), value.to_string());
+    }
+
+    /// The same for expressions, of which only a digest is kept if they may hold a secret.
+    pub fn define_code(&mut self, key: &str, code: impl ToString) {
+        let mut written = self.component.written.iter().filter(|it| it.0.starts_with(key));
+        match written.any(|it| it.1.contains("${env.") || it.1.contains("${file.")) {
+            true => self.define(key, format!("hidden {:08x}", code.to_string().hash_key(0) as u32)),
+            false => self.define(key, code),
+        }
     }
 
     /// Whether a key is `true`, if it is given.

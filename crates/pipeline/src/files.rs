@@ -48,11 +48,10 @@ fn format_of(path: &Path) -> &'static str {
 }
 
 /// Each field of a file's first records, and its type if that is always the same there.
-fn sample(section: &Section) -> Vec<(String, Option<Type>)> {
-    let (mut fields, head) =
-        (BTreeMap::<String, (usize, Option<Type>)>::new(), section.head().unwrap_or_default());
-    for line in String::from_utf8_lossy(&head).lines() {
-        let _ = each_field(line.trim_start_matches('\u{feff}'), |name, value| {
+fn sample(head: &str) -> Vec<(String, Option<Type>)> {
+    let mut fields = BTreeMap::<String, (usize, Option<Type>)>::new();
+    for line in head.lines() {
+        let _ = each_field(line, |name, value| {
             let (next, text) = (fields.len(), value.starts_with('"').then_some(Type::Text));
             let own = text.or(is_number(value).then_some(Type::Number));
             fields.entry(name.to_owned()).or_insert((next, own)).1.take_if(|it| Some(*it) != own);
@@ -159,7 +158,15 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     let mut files = paths.iter().flatten().filter_map(|it| file.sections(it, u64::MAX).ok()?.pop());
     match format {
         "jsonl" => {
-            let seen = files.next().as_ref().map(sample).unwrap_or_default();
+            let head = files.next().and_then(|it| it.head().ok()).unwrap_or_default();
+            let head = String::from_utf8_lossy(&head);
+            let head = head.trim_start_matches('\u{feff}').trim_start();
+            if head.strip_prefix('[').is_some_and(|it| it.trim_start().starts_with('{')) {
+                return value.refuse(
+                    "this is one JSON list, and it needs an object on each line; `jq -c '.[]'` makes that",
+                );
+            }
+            let seen = sample(head);
             let row = draft.build(seen.iter().map(|it| it.0.clone()).collect(), false);
             draft
                 .schema

@@ -41,7 +41,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         true,
     );
     draft.check_time();
-    draft.define("fields", fields.describe());
+    draft.define_code("fields", fields.describe());
     let source = Generate {
         count: count.map_or(Some(None), |it| it.map(Some))?,
         fields,

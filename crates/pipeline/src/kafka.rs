@@ -45,6 +45,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     let (row, topic) = (draft.build(Vec::new(), false), draft.keys.require("topic")?);
     let topics = topic.texts()?;
     draft.define("topic", topics.join(", "));
+    draft.define("brokers", &brokers.as_ref()?.address);
     let mut reader = Reader::new(brokers?, topics).read_as(row).format(format?).start(start?);
     reader = FIELDS
         .into_iter()

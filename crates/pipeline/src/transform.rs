@@ -96,7 +96,7 @@ pub fn filter(draft: &mut Draft<'_>) -> Option<Builtin> {
         [only] if draft.component.inputs.len() == 1 => draft.schema = Some(only.schema.clone()),
         _ => transform.lay_out(draft, None)?,
     }
-    draft.define("where", transform.condition.as_ref()?);
+    draft.define_code("where", transform.condition.as_ref()?);
     Some(Builtin::Transform(transform))
 }
 
@@ -124,7 +124,7 @@ pub fn map(draft: &mut Draft<'_>) -> Option<Builtin> {
         drop: drop.unwrap_or_default(),
         ..Transform::default()
     };
-    draft.define("set", transform.set.describe());
+    draft.define_code("set", transform.set.describe());
     draft.define("drop", transform.drop.join(", "));
     keep.iter().for_each(|it| draft.define("keep", it.join(", ")));
     transform.lay_out(draft, keep).map(|()| Builtin::Transform(transform))

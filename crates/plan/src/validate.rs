@@ -169,6 +169,15 @@ impl LogicalPlan {
             mistakes.extend(expiry);
             return mistakes;
         }
+        if component.expiry.is_some()
+            && component.definition.contains_key("window")
+            && !component.needs_time.is_empty()
+        {
+            mistakes.push(format!(
+                "`{name}` would lose the open windows of keys that expire; leave the expiry out, \
+                 since a window forgets its keys by itself"
+            ));
+        }
         if self.guarantee() != Guarantee::ExactlyOnce {
             mistakes.push(format!(
                 "`{name}` has state, which {} would get wrong after a failure; use exactly-once",

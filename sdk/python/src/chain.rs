@@ -29,7 +29,7 @@ enum Step {
 }
 
 enum Field {
-    /// With whether a record must have it.
+    /// With whether a `dict` must have it, as any other object must.
     Named(Py<PyString>, bool),
     Computed(Py<PyAny>),
     Item(Form),
@@ -164,7 +164,7 @@ impl Chain {
                 (Field::Item(form), _) => {
                     encode(item, *form, encoder).map_err(|it| inside(it, name))?
                 }
-                (Field::Named(_, true), _) => {
+                (Field::Named(_, is_needed), _) if *is_needed || record.is_none() => {
                     return Err(Unfit::new(format!("it has no field `{name}`: {item:.200}")));
                 }
                 (Field::Rest, _) => {

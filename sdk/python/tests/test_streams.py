@@ -2,7 +2,7 @@ import asyncio
 import json
 import operator
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime, timedelta
 
 import ardea
@@ -244,3 +244,10 @@ def test_equal_keys_are_one_and_none_hides_a_field(topology):
 def test_other_items_are_another_partition():
     one, same, other = (Items([{"a", it}, b"", at(0)]).partitions() for it in "bbc")
     assert one == same != other
+
+
+def test_a_field_that_a_dataclass_lacks_is_no_null(topology):
+    sale = make_dataclass("Sale", ["shop", "amount"])
+    sales = topology.read_items([1]).map(lambda n: sale("a", n))
+    with pytest.raises(ardea.JobError, match="no field `amonut`"):
+        collect(sales.key_by("shop").aggregate(total=ardea.sum("amonut")))

@@ -127,3 +127,33 @@ fn fields_divide_exactly_and_times_compare_as_times() {
     let expected = json!({"first": "2026-01-01T12:00:00+02:00", "last": "2026-01-01T11:00:00.5Z", "exact": 7.0, "whole": 6});
     assert_eq!(home.ardea("run job.yaml").expect(0, &[]).rows(), [expected]);
 }
+
+#[test]
+fn what_would_give_a_wrong_total_is_refused() {
+    let home = Home::new();
+    home.refuses(
+        "in: {use: generate, time: clock}
+        all: {use: aggregate, from: in, by: n, window: {tumbling: 1m}, expire_after: 1s, values: {all: count()}}",
+        &["would lose the open windows"],
+    );
+    home.write("in.json", "[\n  {\"a\": 1},\n  {\"a\": 2}\n]\n");
+    home.refuses("in: {use: file.read, path: in.json}", &["one JSON list"]);
+}
+
+#[test]
+fn an_endless_job_outlives_its_reader_and_hides_a_secret_that_has_changed() {
+    let home = Home::new();
+    home.write("secret", "planted");
+    home.job(
+        "in: {use: generate, rate: 100}
+        kept: {use: filter, from: in, where: \"string(n) != '${file.secret}'\"}
+        out: {use: stdout, from: kept}",
+    );
+    let mut run = home.start("job.yaml");
+    assert_eq!(run.numbers(2), [0, 1]);
+    run.stdout = None;
+    run.end();
+    home.write("secret", "planted too");
+    let said = home.ardea("run job.yaml").expect(2, &["it was interrupted", "hidden"]).stderr;
+    assert!(!said.contains("planted"), "{said}");
+}

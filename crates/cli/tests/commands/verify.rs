@@ -15,7 +15,7 @@ fn a_sound_job_is_verified_and_its_sinks_never_run() {
     );
     let ended = home.ardea("verify job.yaml --seed 1").expect(0, &["--seed 1"]);
     assert_eq!(ended.stdout, "out: the same 700 rows\ncopy: the same 50000 rows\n");
-    assert!(!ended.stderr.contains(" 0 rescales") && !home.path("out").exists());
+    assert!(!ended.stderr.contains("rescales: 0") && !home.path("out").exists());
     assert_eq!(home.ardea("list --json").stdout.trim(), "[]");
     until(|| home.processes().is_empty());
 }

@@ -18,6 +18,7 @@ const MAX_NODE: usize = 1_000_000;
 pub struct ZooKeeper {
     servers: String,
     root: String,
+    password: Vec<u8>,
     client: Option<Client>,
     runtime: Runtime,
 }
@@ -26,14 +27,20 @@ fn absent_as_default<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
     result.or_else(|error| if error == Error::NoNode { Ok(T::default()) } else { Err(error) })
 }
 
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').unwrap_or_default().0
+}
+
 impl ZooKeeper {
-    /// Takes `HOST:PORT,HOST:PORT/ROOT`. The root is `ardea` by default.
-    pub fn new(address: &str) -> Result<Self> {
+    /// Takes `HOST:PORT,HOST:PORT/ROOT`. The root is `ardea` by default. Only a client with the same
+    /// password can read or change a namespace that this one has made.
+    pub fn new(address: &str, password: Vec<u8>) -> Result<Self> {
         let (servers, root) = address.split_once('/').unwrap_or((address, "ardea"));
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         Ok(Self {
             servers: servers.to_owned(),
             root: format!("/{root}").trim_end_matches('/').to_owned(),
+            password,
             client: None,
             runtime,
         })
@@ -51,16 +58,27 @@ impl ZooKeeper {
         let call = async {
             let client = match living {
                 Some(client) => client,
-                None => Client::connector().with_fail_eagerly().connect(&self.servers).await?,
+                None => {
+                    Client::connector()
+                        .with_fail_eagerly()
+                        .with_auth("digest", &[b"ardea:", &*self.password].concat())
+                        .connect(&self.servers)
+                        .await?
+                }
             };
             Ok((operation(&client, &path).await?, client))
         };
         let outcome = self.runtime.block_on(async {
             tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(Error::Timeout))
         });
-        let (value, client) = outcome.with_context(|| {
-            format!("can't use ZooKeeper at {}; is it up, and is that its address?", self.servers)
-        })?;
+        let advice = match outcome {
+            Err(Error::NoAuth) => {
+                "a cluster with another `store` has this root, so choose a new one"
+            }
+            _ => "is it up, and is that its address?",
+        };
+        let (value, client) = outcome
+            .with_context(|| format!("can't use ZooKeeper at {}; {advice}", self.servers))?;
         self.client = Some(client);
         Ok(value)
     }
@@ -89,13 +107,15 @@ impl StateManager for ZooKeeper {
             "the record of `{key}` is over ZooKeeper's limit of 1 MB; use the store's state manager"
         );
         self.call(key, async |client, path| {
-            let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+            let [open, options] = [Acls::anyone_all(), Acls::creator_all()]
+                .map(|it| CreateMode::Persistent.with_acls(it));
             let written = match (client.check_stat(path).await?, expected) {
                 (Some(stat), Some(it)) if stat.mzxid as Version == it => {
                     client.set_data(path, &packed, Some(stat.version)).await.map(drop)
                 }
                 (None, None) => {
-                    client.mkdir(path.rsplit_once('/').unwrap_or_default().0, &options).await?;
+                    client.mkdir(parent(parent(path)), &open).await?;
+                    client.mkdir(parent(path), &options).await?;
                     client.create(path, &packed, &options).await.map(drop)
                 }
                 _ => Err(Error::BadVersion),

@@ -150,7 +150,7 @@ impl Table {
                         table = self.describe(&mut self.connect().await?).await?;
                         task.tell(Event::Schema(serde_json::to_value(&table)?)).await?;
                     } else if is_named
-                        && !has(&["create"])
+                        && !has(&["create", "grant", "revoke", "index", "trigger"])
                         && has(&["truncate", "drop", "insert", "update", "delete", "replace"])
                     {
                         let what = format!(

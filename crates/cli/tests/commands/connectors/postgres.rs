@@ -76,7 +76,13 @@ fn the_sink_is_exact_on_postgres() {
 fn changes_come_in_the_order_of_their_commits_on_postgres() {
     let (home, server) = (Home::new(), Postgres::start().unwrap());
     sql(&server, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
-    home.job(&format!("in: {{use: postgres.read, url: '{}', table: T}}\nout: {{use: file.write, from: in, path: out}}", server.url));
+    let source = format!("use: postgres.read, url: '{}', table: T", server.url);
+    let sink = "out: {use: file.write, from: in, path: out}";
+    home.refuses(
+        &format!("in: {{{source}}}\nall: {{use: aggregate, from: in, values: {{n: count()}}}}"),
+        &["has a table's changes"],
+    );
+    home.job(&format!("in: {{{source}}}\n{sink}"));
     home.ardea("submit job.yaml").expect(0, &[]);
     home.until(|it| it["components"]["out"]["in"] == 1);
     let mut slow = server.client().stdin(Stdio::piped()).spawn().unwrap();
@@ -95,6 +101,10 @@ fn changes_come_in_the_order_of_their_commits_on_postgres() {
     )
     .unwrap();
     slow.wait().unwrap();
+    until(|| home.status("job")["state"] == "failed");
+    assert!(home.status("job").to_string().contains("no longer add up"));
+    home.job(&format!("in: {{{source}, on_error: set_aside}}\n{sink}"));
+    home.ardea("submit job.yaml").expect(0, &["resumes"]);
     assert_eq!(Vec::from_iter(home.collect(4).iter().map(|it| it["id"].clone())), [1, 8, 7, 10]);
     assert!(home.dead_letters()[0]["reason"].as_str().unwrap().contains("truncated"));
 }

@@ -16,6 +16,23 @@ fn the_sink_is_exact_on_redis() {
 }
 
 #[test]
+fn a_refused_record_is_one_dead_letter_through_crashes_on_redis() {
+    let (home, server) = (Home::new(), Redis::start().unwrap());
+    server.ask("SET k3 taken").unwrap();
+    home.job(&format!(
+        "in: {{use: generate, count: 4000, rate: 2000, fields: {{key: n % 10}}}}
+        out: {{use: redis.write, from: in, url: '{}', key: 'k{{key}}', type: list}}",
+        server.url
+    ));
+    home.ardea("run job.yaml --crash-test").expect(0, &["restart"]);
+    assert_eq!((home.dead_letters().len(), &*server.ask("LLEN k2").unwrap()), (400, "400\n"));
+    home.refuses(
+        "in: {use: generate}\nout: {use: redis.write, from: in, key: n, url: 'redis://:guess@far.invalid'}",
+        &["in the clear"],
+    );
+}
+
+#[test]
 fn each_type_is_written_on_redis() {
     let (home, server) = (Home::new(), Redis::start().unwrap());
     server.ask("SET user:3 taken").unwrap();
