@@ -106,7 +106,8 @@ pub(crate) fn lead<S: Scheduler>(
     });
 
     // The job matters more than its dashboard.
-    if let Err(error) = serve(Post { listener: http, run: Run(Arc::new(package.clone())), proxy }) {
+    let run = Run(Arc::new(package.clone()), Arc::default());
+    if let Err(error) = serve(Post { listener: http, run: run.clone(), proxy }) {
         log(format!("there is no dashboard: {error:#}"));
     }
 
@@ -151,6 +152,9 @@ pub(crate) fn lead<S: Scheduler>(
     )?;
     drop(inputs);
     let _ = committer.join();
+    if run.1.load(std::sync::atomic::Ordering::SeqCst) {
+        thread::sleep(Duration::from_secs(1));
+    }
     Ok(())
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -67,12 +69,17 @@ pub type Serve = fn(Post) -> Result<()>;
 
 /// A run, as its own master knows it.
 #[derive(Clone)]
-pub struct Run(pub(crate) std::sync::Arc<Package>);
+pub struct Run(pub(crate) Arc<Package>, pub(crate) Arc<AtomicBool>);
 
 impl Run {
     /// Its namespace and its topology's name.
     pub fn topology(&self) -> (&crate::Namespace, &str) {
         (&self.0.namespace, &self.0.name)
+    }
+
+    /// Has the master stay for a moment after the run's end, so that an answer can still leave its port.
+    pub fn linger(&self) {
+        self.1.store(true, SeqCst);
     }
 
     /// A client that leaves the scheduler alone.

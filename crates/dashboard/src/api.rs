@@ -63,6 +63,9 @@ pub fn route(
             let namespace = find(scope, user, name, query)?;
             user.require(if method == "GET" { Right::View } else { Right::Operate }, &namespace)?;
             let client = &mut scope.client(&namespace, name)?;
+            if let (Scope::Own(run), "POST", ["kill"]) = (scope, method, rest) {
+                run.linger();
+            }
             match (method, rest) {
                 ("GET", []) => view::topology(
                     (&namespace, name),

@@ -161,7 +161,8 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
             let head = files.next().and_then(|it| it.head().ok()).unwrap_or_default();
             let head = String::from_utf8_lossy(&head);
             let head = head.trim_start_matches('\u{feff}').trim_start();
-            if head.strip_prefix('[').is_some_and(|it| it.trim_start().starts_with('{')) {
+            let is_list = head.strip_prefix('[').is_some_and(|it| it.trim_start().starts_with('{'));
+            if is_list && !draft.component.sets_aside {
                 return value.refuse(
                     "this is one JSON list, and it needs an object on each line; `jq -c '.[]'` makes that",
                 );

@@ -89,7 +89,7 @@ fn an_input_that_is_nearly_all_bad_stops_the_job_with_its_likely_cause() {
     home.job("in: {use: file.read, path: in.json}\nout: {use: stdout, from: in}");
     for (text, words) in [
         ("a,b\n".repeat(500), "if it is CSV"),
-        ("[\n  {\n    \"a\": 1\n  }\n]\n".to_owned(), "one object on one line"),
+        ("{\n  \"a\": {\n    \"b\": 1\n  }\n}\n".to_owned(), "one object on one line"),
     ] {
         home.write("in.json", text);
         home.ardea("run job.yaml --fresh").expect(1, &["are bad", "in.json:1", words]);
