@@ -411,10 +411,13 @@ impl Master {
     pub(crate) fn stop(&mut self, id: usize) {
         self.save();
         if self.record.containers[id].grant.is_some() {
-            self.set_deadline(
-                id,
-                if self.record.containers[id].begun { GRACE } else { Duration::ZERO },
-            );
+            let grace = match self.record.outcome {
+                _ if !self.record.containers[id].begun => Duration::ZERO,
+                // The last of its output may still be on its way to the store.
+                Some(Outcome::Finished) => GRACE.max(self.stage.plan.settings.heartbeat_timeout),
+                _ => GRACE,
+            };
+            self.set_deadline(id, grace);
             self.owed.insert(id);
         }
     }
