@@ -298,10 +298,9 @@ impl Namespace {
 
     /// Its password for ZooKeeper, which is made at the first call.
     fn password(&self) -> Result<Vec<u8>> {
-        let (folder, volume) = (self.runs(".zookeeper"), ardea_volume::of(&self.cluster.store)?);
-        let path = folder.join("password");
+        let folder = self.cluster.store.join("passwords").join(&self.key);
+        let (path, volume) = (folder.join("zookeeper"), ardea_volume::of(&folder)?);
         if ardea_volume::found(volume.info(&path))?.is_none() {
-            volume.make_folder(&self.runs(""), false)?;
             volume.make_folder(&folder, true)?;
             volume.create(&path, &mut uuid::Uuid::new_v4().to_string().as_bytes())?;
         }
