@@ -10,6 +10,8 @@ use crate::{command, execute, target};
 /// All that benchmarks run. Separate builds would differ in their features, and share little.
 pub const RELEASE: &str = "cargo build --locked --release -p ardea-cli -p ardea-bench -p ardea-c \
     --lib --bins --example wordcount --example template";
+/// All that tests run.
+pub const DEBUG: &str = "cargo build --locked --workspace --all-features --lib --tests --examples";
 const HEADER: &str = "sdk/cpp/include/ardea.h";
 
 /// Writes the C header, or only checks that it is up to date.
@@ -38,12 +40,9 @@ pub fn build(is_release: bool) -> Result<()> {
         (folder(is_release)?, target().join(if is_release { "release" } else { "debug" }));
     let (built, python, cpp) =
         (std::path::absolute(built)?, folder.join("python"), folder.join("cpp"));
-    let cargo = match is_release {
-        true => RELEASE,
-        // With the tests, it shares their build.
-        false => "cargo build --locked --workspace --all-features --lib --tests --examples",
-    };
-    execute(&mut command(cargo))?;
+    execute(&mut command(if is_release { RELEASE } else { DEBUG }))?;
+    // In one folder, the wheel's build and the tests' would each undo the other's PyO3.
+    let wheels = if is_release { target() } else { target().join("wheel") };
     execute(command("python3 -m venv --clear").arg(&python))?;
     execute(command("strip -o").args([folder.join("ardea"), built.join("ardea")]))?;
     let profile = if is_release { "release" } else { "dev" };
@@ -59,7 +58,7 @@ pub fn build(is_release: bool) -> Result<()> {
                 "pytest",
             ])
             .env("ARDEA_COMMAND", folder.join("ardea"))
-            .env("CARGO_TARGET_DIR", std::path::absolute(target())?)
+            .env("CARGO_TARGET_DIR", std::path::absolute(wheels)?)
             .env(
                 "MATURIN_PEP517_ARGS",
                 format!("--profile {profile} --strip --compression-method stored"),

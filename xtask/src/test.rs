@@ -8,6 +8,8 @@ use clap::ValueEnum;
 
 use crate::{command, execute, sdk, succeeds, target};
 
+/// Runs the tests whose names have the words that follow, and spares the examples in the docs a build.
+const TESTS: &str = "cargo test --locked --workspace --all-features --tests --";
 const CPP: &str = "examples/cpp/wordcount.cpp sdk/cpp/tests/parts.cpp";
 const SCRIPTS: &str = "xtask/kubernetes/apiserver xtask/kubernetes/cgroups xtask/kubernetes/cluster xtask/kubernetes/containerd \
     xtask/kubernetes/credentials xtask/kubernetes/fetch xtask/kubernetes/image xtask/kubernetes/isolate xtask/kubernetes/run";
@@ -111,25 +113,16 @@ impl Suite {
                 "cargo doc --locked --no-deps -p ardea -p ardea-yarn",
             ],
             Self::Rust => &[
-                "cargo test --locked --workspace --all-features -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip with_monitors --skip on_kubernetes --skip on_yarn --skip in_a_soak --skip under_strace --skip in_namespaces",
+                "cargo test --locked --workspace --all-features --no-fail-fast -- --skip zookeeper --skip on_s3 --skip on_kafka --skip on_postgres --skip on_mysql --skip on_redis --skip on_jvm --skip with_sdks --skip with_monitors --skip on_kubernetes --skip on_yarn --skip in_a_soak --skip under_strace --skip in_namespaces",
             ],
-            Self::Zookeeper => {
-                &["cargo test --locked --workspace --all-features -- zookeeper --skip on_jvm"]
-            }
-            Self::S3 => &["cargo test --locked --workspace --all-features -- on_s3"],
-            Self::Kafka => &["cargo test --locked --workspace --all-features -- on_kafka"],
-            Self::Databases => {
-                &["cargo test --locked --workspace --all-features -- on_postgres on_mysql on_redis"]
-            }
-            Self::Storm => &[
-                "mvn -B -q -f sdk/java compile checkstyle:check",
-                "cargo test --locked --workspace --all-features -- on_jvm",
-            ],
-            Self::Yarn => &["cargo test --locked --workspace --all-features -- on_yarn"],
-            Self::Namespaces => {
-                &["cargo test --locked --workspace --all-features -- in_namespaces"]
-            }
-            Self::Strace => &["cargo test --locked --workspace --all-features -- under_strace"],
+            Self::Zookeeper => &["TESTS zookeeper --skip on_jvm"],
+            Self::S3 => &["TESTS on_s3"],
+            Self::Kafka => &["TESTS on_kafka"],
+            Self::Databases => &["TESTS on_postgres on_mysql on_redis"],
+            Self::Storm => &["mvn -B -q -f sdk/java compile checkstyle:check", "TESTS on_jvm"],
+            Self::Yarn => &["TESTS on_yarn"],
+            Self::Namespaces => &["TESTS in_namespaces"],
+            Self::Strace => &["TESTS under_strace"],
             Self::Shell => &["shellcheck .ci/run crates/cli/templates/test.sh SCRIPTS"],
             Self::Soak => &["cargo xtask chaos --faults 12"],
             Self::Packages => &[
@@ -139,10 +132,9 @@ impl Suite {
                 "npm ci --silent --prefix crates/dashboard",
                 "npm run --silent --prefix crates/dashboard lint",
                 "npm test --prefix crates/dashboard",
-                "cargo test --locked --workspace --all-features -- with_monitors",
+                "TESTS with_monitors",
             ],
             Self::Kubernetes => &[
-                "cargo test --locked --workspace --all-features --no-run",
                 "xtask/kubernetes/run cargo test --frozen --workspace --all-features --test commands on_kubernetes",
             ],
             Self::Languages => &[
@@ -152,7 +144,7 @@ impl Suite {
                 "clang-format-22 --dry-run -Werror CPP HPP",
                 "clang-tidy-22 --quiet CPP -- -std=c++23 -Isdk/cpp/include",
                 "pytest -q -p no:cacheprovider sdk/python/tests",
-                "cargo test --locked --workspace --all-features -- with_sdks",
+                "TESTS with_sdks",
             ],
             Self::Peers => &[
                 "cargo fmt --manifest-path bench/timely/Cargo.toml --check",
@@ -173,7 +165,7 @@ impl Suite {
         let (started, python) = (Instant::now(), sdk::folder(false)?.join("python/bin"));
         for words in self.commands() {
             let words = words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS);
-            let mut command = command(&words);
+            let mut command = command(&words.replace("TESTS", TESTS));
             if words.starts_with("clang-tidy") {
                 command.arg(format!("--gcc-install-dir={}", gcc_folder()?));
             }
@@ -209,6 +201,12 @@ pub fn run(chosen: &[Suite]) -> Result<()> {
     });
     if suites.iter().any(|it| matches!(it, Suite::Languages | Suite::Dashboard | Suite::Yarn)) {
         sdk::header(false).and_then(|()| sdk::build(false))?;
+    } else if suites
+        .iter()
+        .flat_map(|it| it.commands())
+        .any(|it| it.contains("TESTS") || it.contains("--frozen"))
+    {
+        execute(&mut command(sdk::DEBUG))?;
     }
     let lane = |waits: bool| {
         let own = suites.iter().filter(|it| it.waits() == waits);
@@ -229,7 +227,7 @@ pub fn run(chosen: &[Suite]) -> Result<()> {
 pub fn chaos(faults: u64, seed: u64) -> Result<()> {
     let test = "cargo test --frozen --workspace --all-features --test commands";
     Hadoop::fetch().and_then(|_| Kafka::fetch())?;
-    execute(&mut command("cargo test --locked --workspace --all-features --no-run"))?;
+    execute(&mut command(sdk::DEBUG))?;
     let mut soak = command(&format!("unshare --net --mount {test} -- --nocapture in_a_soak"));
     execute(soak.env("ARDEA_FAULTS", faults.to_string()).env("ARDEA_SEED", seed.to_string()))
 }
