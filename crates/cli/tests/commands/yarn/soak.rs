@@ -228,13 +228,14 @@ fn nothing_is_lost_or_doubled_in_a_soak() {
         }
         usage.extend(is_measured.then(|| soak.usage(&status)));
     }
+    // Only a job that still has input commits.
+    soak.commits();
     is_over.store(true, Relaxed);
     let count = producer.join().unwrap();
     let rows = expected(count);
     let found = |it: &Soak| {
         it.postgres.sql("SELECT extract(epoch FROM window_start)::bigint, page, n, total FROM sums ORDER BY 1, 2").unwrap()
     };
-    soak.commits();
     until(|| found(&soak).lines().next_back() == rows.last().map(String::as_str));
     soak.site.home.ardea("kill count").expect(0, &[]);
     let found = found(&soak);
