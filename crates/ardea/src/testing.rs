@@ -2,6 +2,7 @@
 //!
 #![doc = include_str!("../docs/testing.md")]
 
+use std::collections::HashSet;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -52,9 +53,9 @@ impl<T: Emit + Clone + Send + Sync + 'static> Source for Values<T> {
     }
 }
 
-/// A sink that keeps its tuples as JSON once they are committed, for a test in the same process.
+/// A sink that keeps each tuple once, as JSON, when it is committed. It is for a test in the same process.
 #[derive(Clone, Default)]
-pub struct Capture(Arc<(Mutex<Vec<Value>>, Condvar)>);
+pub struct Capture(Arc<(Mutex<Vec<Value>>, Condvar)>, Arc<Mutex<HashSet<String>>>);
 
 impl Capture {
     /// The tuples so far, in the order of their arrival.
@@ -89,6 +90,10 @@ impl Sink for Capture {
     }
 
     fn publish(&mut self, batch: Batch) -> Result<()> {
+        let mut published = self.1.lock().expect("no panic under this lock");
+        if !batch.id.is_empty() && !published.insert(batch.id.to_owned()) {
+            return Ok(());
+        }
         let rows = serde_json::Deserializer::from_slice(batch.bytes)
             .into_iter()
             .collect::<Result<Vec<_>, _>>()?;

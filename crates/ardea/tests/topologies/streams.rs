@@ -226,3 +226,11 @@ fn a_bolt_of_ones_own_keeps_state_in_a_chain() {
     assert_eq!(finish(topology)["texts"].bad, 1);
     assert_eq!(out.rows(), [1, 5, 2, 10]);
 }
+
+#[test]
+fn a_capture_has_each_row_once_through_the_crash_test() {
+    let mut topology = Topology::new("test");
+    let out = items(&mut topology, "in", [1, 2, 2]).key_by(|it| *it).count("counts").capture("out");
+    assert!(topology.start_crash_test().unwrap().wait().unwrap().restarts > 0);
+    assert_eq!(out.sorted(), [json!([1, 1]), json!([2, 2])]);
+}
