@@ -19,6 +19,9 @@ mod with;
 mod yaml;
 mod yarn;
 
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -58,7 +61,14 @@ enum Task {
     Header,
 }
 
-fn main() -> Result<ExitCode> {
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<ExitCode> {
     let directory = std::env::current_dir()?;
     // Cargo says where this crate is at run time too, so one cached binary serves any checkout.
     let here = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
@@ -124,10 +134,14 @@ fn command(words: &str) -> Command {
 
 /// Runs a command, with its output on stderr.
 fn execute(command: &mut Command) -> Result<()> {
+    execute_into(command, &std::io::stderr().as_fd().try_clone_to_owned()?.into())
+}
+
+fn execute_into(command: &mut Command, mut log: &File) -> Result<()> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let words = Vec::from_iter(words.map(|it| it.to_string_lossy())).join(" ");
-    eprintln!("+ {words}");
-    let status = command.stdout(std::io::stderr()).status();
+    writeln!(log, "+ {words}")?;
+    let status = command.stdout(log.try_clone()?).stderr(log.try_clone()?).status();
     let status = status.with_context(|| format!("can't start `{words}`"))?;
     ensure!(status.success(), "`{words}` ended with {status}");
     Ok(())

@@ -1,12 +1,13 @@
 //! `cargo xtask test`.
 
+use std::fs::{self, File};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ardea_services::{Hadoop, Kafka, output};
 use clap::ValueEnum;
 
-use crate::{command, execute, sdk, succeeds, target};
+use crate::{command, execute, execute_into, sdk, succeeds, target};
 
 /// Runs the tests whose names have the words that follow, and spares the examples in the docs a build.
 const TESTS: &str = "cargo test --locked --workspace --all-features --tests --";
@@ -161,8 +162,25 @@ impl Suite {
         matches!(self, Self::Kafka | Self::Kubernetes | Self::Yarn | Self::Soak)
     }
 
+    /// Whether it runs tests that are built with the workspace.
+    fn needs_build(self) -> bool {
+        !matches!(self, Self::Lint | Self::Shell | Self::Packages | Self::Peers)
+    }
+
+    /// Its output is printed whole at its end, so that it doesn't mix with another's. An error repeats its panics.
     fn run(self) -> Result<()> {
-        let (started, python) = (Instant::now(), sdk::folder(false)?.join("python/bin"));
+        let (started, path) = (Instant::now(), target().join(format!("{self:?}.log")));
+        eprintln!("the suite {self:?} writes to {}", path.display());
+        let ran = self.run_into(&File::create(&path)?);
+        let log = String::from_utf8_lossy_owned(fs::read(path)?);
+        eprintln!("{log}the suite {self:?} took {} s", started.elapsed().as_secs());
+        let panics = log.match_indices("panicked at").flat_map(|(at, _)| log[at..].lines().take(6));
+        let panics = String::from_iter(panics.take(30).map(|it| format!("\n    {it:.600}")));
+        ran.map_err(|error| anyhow!("{error:#}{panics}"))
+    }
+
+    fn run_into(self, log: &File) -> Result<()> {
+        let python = sdk::folder(false)?.join("python/bin");
         for words in self.commands() {
             let words = words.replace("CPP", CPP).replace("HPP", HPP).replace("SCRIPTS", SCRIPTS);
             let mut command = command(&words.replace("TESTS", TESTS));
@@ -178,9 +196,9 @@ impl Suite {
                 command.env("ARDEA", std::path::absolute(target().join("debug/ardea"))?);
                 command.env("ARDEA_PYTHON", python.join("python"));
             }
-            execute(command.env("CARGO_TARGET_DIR", target()).env("RUSTDOCFLAGS", "-D warnings"))?;
+            command.env("CARGO_TARGET_DIR", target()).env("RUSTDOCFLAGS", "-D warnings");
+            execute_into(&mut command, log)?;
         }
-        eprintln!("the suite {self:?} took {} s", started.elapsed().as_secs());
         Ok(())
     }
 }
@@ -201,11 +219,7 @@ pub fn run(chosen: &[Suite]) -> Result<()> {
     });
     if suites.iter().any(|it| matches!(it, Suite::Languages | Suite::Dashboard | Suite::Yarn)) {
         sdk::header(false).and_then(|()| sdk::build(false))?;
-    } else if suites
-        .iter()
-        .flat_map(|it| it.commands())
-        .any(|it| it.contains("TESTS") || it.contains("--frozen"))
-    {
+    } else if suites.iter().any(|it| it.needs_build()) {
         execute(&mut command(sdk::DEBUG))?;
     }
     let lane = |waits: bool| {
