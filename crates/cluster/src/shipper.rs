@@ -3,9 +3,9 @@
 //!
 //! Each process has its own series of files, in which a line is its log's name, a tab and its text.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -16,23 +16,25 @@ use ardea_volume::found;
 
 use crate::Logs;
 use crate::logs::skip_to_tail;
-use crate::package::{LOGS, Package, discard};
+use crate::package::{LOGS, Package, discard, is_hidden};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const BATCH: usize = 4 << 20;
 /// How many times `log_size` is kept of a series.
 const KEPT: u64 = 4;
-/// Where a file can't be added to, it is written again each time, until it has this many bytes.
+/// A file is written again each time, until it has this many bytes. S3 can't append, and on HDFS an
+/// append hides the file's end from readers, for long if its writer is killed.
 const REWRITTEN: u64 = 1 << 20;
+/// How often a file is read before an error counts, since it may be replaced meanwhile.
+const TRIES: usize = 5;
 
 struct Series {
     /// Its files' path, up to their number.
     stem: PathBuf,
     limit: u64,
     number: u64,
-    len: u64,
     unsent: Vec<u8>,
-    /// All of a file that is written again each time.
+    /// All of its newest file.
     file: Vec<u8>,
     mirror: Option<File>,
 }
@@ -47,24 +49,14 @@ impl Series {
         let (path, new) = (self.path(self.number), std::mem::take(&mut self.unsent));
         let Some(volume) = ardea_volume::of(&path).ok().filter(|_| !new.is_empty()) else { return };
         let _ = self.mirror.as_mut().map(|it| it.write_all(&new));
-        let (appends, size) =
-            (volume.can_append(), if volume.can_append() { self.limit } else { REWRITTEN });
-        self.file.extend(new.iter().filter(|_| !appends));
-        while if appends {
-            volume.write_at(&path, self.len, &new)
-        } else {
-            volume.replace(&path, &self.file)
-        }
-        .is_err()
-        {
+        self.file.extend(new);
+        while volume.replace(&path, &self.file).is_err() {
             thread::sleep(PERIOD);
         }
-        self.len += new.len() as u64;
-        if self.len > size {
-            (self.number, self.len, self.file) = (self.number + 1, 0, Vec::new());
-            self.number
-                .checked_sub(KEPT * self.limit.div_ceil(size.max(1)))
-                .inspect(|&old| discard(&self.path(old)));
+        if self.file.len() as u64 > REWRITTEN {
+            (self.number, self.file) = (self.number + 1, Vec::new());
+            let kept = KEPT * self.limit.div_ceil(REWRITTEN);
+            self.number.checked_sub(kept).inspect(|&old| discard(&self.path(old)));
         }
     }
 }
@@ -80,7 +72,6 @@ impl Shipper {
             stem: package.folder().join(LOGS).join(name),
             limit: logs.limit,
             number: 0,
-            len: 0,
             unsent: Vec::new(),
             file: Vec::new(),
             mirror,
@@ -120,29 +111,25 @@ pub fn read(
     offsets: &mut HashMap<PathBuf, u64>,
     mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (volume, mut line) = (ardea_volume::of(folder)?, Vec::new());
-    for name in std::collections::BTreeSet::from_iter(volume.list(folder)?) {
-        let Some(mut file) = found(volume.open(&folder.join(&name)))?.map(BufReader::new) else {
-            continue;
+    let volume = ardea_volume::of(folder)?;
+    for name in BTreeSet::from_iter(volume.list(folder)?).into_iter().filter(|it| !is_hidden(it)) {
+        let (path, offset) = (folder.join(&name), offsets.entry(name).or_default());
+        let mut fetch = || {
+            let (mut file, mut rest) = (BufReader::new(volume.open(&path)?), Vec::new());
+            let len = file.get_ref().info()?.len;
+            *offset = match *offset {
+                0 => skip_to_tail(&mut file, len, tail)?,
+                known => file.seek(SeekFrom::Start(known))?,
+            };
+            file.read_to_end(&mut rest).map(|_| rest)
         };
-        let (len, offset) = (file.get_ref().info()?.len, offsets.entry(name).or_default());
-        *offset = if *offset == 0 {
-            skip_to_tail(&mut file, len, tail)?
-        } else {
-            file.seek(SeekFrom::Start(*offset))?
-        };
-        line.clear();
-        // An object that is being written again is read the next time.
-        let mut next = |line: &mut _| {
-            file.read_until(b'\n', line)
-                .or_else(|it| if volume.can_append() { Err(it) } else { Ok(0) })
-        };
-        while next(&mut line)? > 0 && line.pop() == Some(b'\n') {
+        let rest = found((1..TRIES).fold(fetch(), |last, _| last.or_else(|_| fetch())))?;
+        for line in rest.iter().flat_map(|it| it.split_inclusive(|&it| it == b'\n')) {
+            let Some(whole) = line.strip_suffix(b"\n") else { break };
             let (name, text) =
-                line.split_at(line.iter().position(|&it| it == b'\t').unwrap_or_default());
+                whole.split_at(whole.iter().position(|&it| it == b'\t').unwrap_or_default());
             visit(&String::from_utf8_lossy(name), text.get(1..).unwrap_or_default())?;
-            *offset += line.len() as u64 + 1;
-            line.clear();
+            *offset += line.len() as u64;
         }
     }
     Ok(())

@@ -19,6 +19,8 @@ pub const SCHEMES: [&str; 2] = ["hdfs", "viewfs"];
 const CHUNK: u64 = 1 << 20;
 /// How long a write waits for the file of a writer that has died.
 const RECOVERY: Duration = Duration::from_secs(60);
+/// How long a read waits for an append to end.
+const APPENDING: Duration = Duration::from_secs(5);
 
 /// Mounts the cluster that `HADOOP_CONF_DIR` describes, which is read when it is first needed.
 pub fn mount() {
@@ -149,6 +151,30 @@ impl Hdfs {
         wait(std::future::ready(runtime().block_on(closing)?))
     }
 
+    /// Makes a whole file appear, and says if it did.
+    fn put(&self, url: &Path, content: &mut dyn Read, replaces: bool) -> io::Result<bool> {
+        let name = url.file_name().unwrap_or_default().display();
+        let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
+        let (_, client, path) = self.locate(&draft)?;
+        let options = WriteOptions::default().create_parent(false).permission(0o600);
+        let writer = wait(client.create(&path, options))?;
+        let made = self
+            .complete(writer, content, &client, &path)
+            .and_then(|()| self.shift(&draft, url, replaces));
+        if !matches!(made, Ok(true)) {
+            let _ = self.remove(&draft);
+        }
+        made
+    }
+
+    fn shift(&self, from: &Path, to: &Path, replaces: bool) -> io::Result<bool> {
+        let ((_, client, from), (.., to)) = (self.locate(from)?, self.locate(to)?);
+        match wait(client.rename(&from, &to, replaces)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            renamed => renamed.map(|()| true),
+        }
+    }
+
     /// Takes the file's lease, from a writer that has died if need be. No length can be trusted before.
     fn append(&self, url: &Path, may_create: bool) -> io::Result<FileWriter> {
         let ((_, client, path), started) = (self.locate(url)?, Instant::now());
@@ -191,9 +217,18 @@ impl Volume for Hdfs {
         Ok(entries.iter().filter_map(|it| Some(Path::new(&it.path).file_name()?.into())).collect())
     }
 
+    /// During an append a reader is shown nothing of the last block, not even what was there before.
     fn open(&self, url: &Path) -> io::Result<Box<dyn Content>> {
-        let ((_, client, path), info) = (self.locate(url)?, self.info(url)?);
-        Ok(Box::new(reader::Reader::new(wait(client.read(&path))?, info)))
+        let ((_, client, path), started) = (self.locate(url)?, Instant::now());
+        while started.elapsed() < APPENDING {
+            let (info, file) = (self.info(url)?, wait(client.read(&path))?);
+            if file.file_length() as u64 >= info.len {
+                return Ok(Box::new(reader::Reader::new(file, info)));
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        let cure = format!("if its writer has died, run `hdfs debug recoverLease -path {path}`");
+        Err(io::Error::new(ErrorKind::ResourceBusy, format!("it is open for writing; {cure}")))
     }
 
     fn make_folder(&self, folder: &Path, is_private: bool) -> io::Result<()> {
@@ -202,17 +237,11 @@ impl Volume for Hdfs {
     }
 
     fn create(&self, url: &Path, content: &mut dyn Read) -> io::Result<bool> {
-        let name = url.file_name().unwrap_or_default().display();
-        let draft = url.with_file_name(format!(".{name}.{:08x}", fastrand::u32(..)));
-        let (_, client, path) = self.locate(&draft)?;
-        let options = WriteOptions::default().create_parent(false).permission(0o600);
-        let writer = wait(client.create(&path, options))?;
-        let made =
-            self.complete(writer, content, &client, &path).and_then(|()| self.rename(&draft, url));
-        if !matches!(made, Ok(true)) {
-            let _ = self.remove(&draft);
-        }
-        made
+        self.put(url, content, false)
+    }
+
+    fn replace(&self, url: &Path, mut bytes: &[u8]) -> io::Result<()> {
+        self.put(url, &mut bytes, true).map(drop)
     }
 
     fn write_at(&self, url: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -227,11 +256,7 @@ impl Volume for Hdfs {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<bool> {
-        let ((_, client, from), (.., to)) = (self.locate(from)?, self.locate(to)?);
-        match wait(client.rename(&from, &to, false)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            renamed => renamed.map(|()| true),
-        }
+        self.shift(from, to, false)
     }
 
     fn remove(&self, url: &Path) -> io::Result<()> {

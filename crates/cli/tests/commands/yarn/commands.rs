@@ -12,6 +12,7 @@ const SUBMIT: &str = "submit count.yaml --set RATE=200 --set OUT=out";
 fn commands_and_mistakes_on_yarn() {
     let site = Site::start(Options::default());
     for part in [
+        appending,
         manage,
         update,
         storm,
@@ -27,6 +28,19 @@ fn commands_and_mistakes_on_yarn() {
         part(&site);
         site.configure("");
     }
+}
+
+/// To HDFS's client, a small file is empty while someone appends to it.
+fn appending(Site { home, hadoop, .. }: &Site) {
+    let hdfs = ardea_hdfs::Hdfs::new(ardea_yarn::Config::read(&hadoop.conf_dir()).unwrap());
+    let ((_, client, path), runtime) =
+        (hdfs.locate("hdfs:///in/a.txt".as_ref()).unwrap(), ardea_yarn::runtime());
+    let mut writer = runtime.block_on(client.append(&path)).unwrap();
+    assert_eq!(runtime.block_on(client.read(&path)).unwrap().file_length(), 0);
+    home.job("in: {use: file.read, path: 'hdfs:///in'}\nout: {use: stdout, from: in}");
+    home.ardea("check job.yaml").expect(2, &["open for writing"]);
+    runtime.block_on(writer.close()).unwrap();
+    home.ardea("check job.yaml").expect(0, &[]);
 }
 
 fn manage(site @ Site { home, .. }: &Site) {
