@@ -9,6 +9,7 @@ use ardea_operators::{Grid, Span};
 use ardea_state::Table;
 use serde::Serialize;
 
+use super::StreamKey;
 use super::steps::{On, Pair, Step, encode_into};
 
 /// How many items wait while their sums are fetched from memory.
@@ -25,10 +26,26 @@ struct Waiting<T> {
     len: usize,
 }
 
-pub struct Combiner<T, A, Key, Add> {
+impl<T> Waiting<T> {
+    #[inline(always)]
+    fn set_key(&mut self, key: &impl EncodeKey, pane: Option<u8>) {
+        self.len = encode_into(
+            &mut self.key,
+            #[inline(always)]
+            |encoder| {
+                key.encode_key(encoder);
+                pane.into_iter().for_each(|it| encoder.array_of([it]));
+            },
+        );
+    }
+}
+
+pub struct Combiner<T, K, A, Key, Add> {
     stream: usize,
     key: Arc<Key>,
     add: Arc<Add>,
+    /// The first key to come, with its hash and its pane, is likely to be a frequent one. Its sum is kept at hand.
+    first: Option<(u64, K, Option<u8>, A)>,
     sums: Table<A>,
     waiting: [Waiting<T>; WAITING],
     next: usize,
@@ -37,12 +54,12 @@ pub struct Combiner<T, A, Key, Add> {
     panes: Vec<Span>,
 }
 
-impl<T, A: Default + Serialize, Key, Add: Fn(&mut A, T)> Combiner<T, A, Key, Add> {
+impl<T, K: StreamKey, A: Default + Serialize, Key, Add: Fn(&mut A, T)> Combiner<T, K, A, Key, Add> {
     pub fn new(stream: usize, key: Arc<Key>, add: Arc<Add>, grid: Option<Grid>) -> Self {
         let waiting =
             std::array::from_fn(|_| Waiting { item: None, hash: 0, key: vec![0; 64], len: 0 });
         let sums = Table::new(Timestamp::now().micros() as u64);
-        Self { stream, key, add, sums, waiting, next: 0, grid, panes: Vec::new() }
+        Self { stream, key, add, first: None, sums, waiting, next: 0, grid, panes: Vec::new() }
     }
 
     #[inline(always)]
@@ -56,6 +73,11 @@ impl<T, A: Default + Serialize, Key, Add: Fn(&mut A, T)> Combiner<T, A, Key, Add
     #[inline(never)]
     fn send(&mut self, output: &mut Output) -> Result<()> {
         (self.next..self.next + WAITING).for_each(|at| self.settle(at));
+        if let Some((hash, key, pane, sum)) = self.first.take() {
+            let slot = &mut self.waiting[0];
+            slot.set_key(&key, pane);
+            *self.sums.entry(hash, &slot.key[..slot.len]) = sum;
+        }
         let (time, panes) = (output.time(), std::mem::take(&mut self.panes));
         self.sums.drain(|key, sum| {
             let (key, pane) = key.split_at(key.len() - usize::from(!panes.is_empty()));
@@ -86,8 +108,8 @@ impl<T, A: Default + Serialize, Key, Add: Fn(&mut A, T)> Combiner<T, A, Key, Add
     }
 }
 
-impl<T, K: EncodeKey, A: Default + Serialize, Key: Fn(&T) -> K, Add: Fn(&mut A, T)> Step<T>
-    for Combiner<T, A, Key, Add>
+impl<T, K: StreamKey, A: Default + Serialize, Key: Fn(&T) -> K, Add: Fn(&mut A, T)> Step<T>
+    for Combiner<T, K, A, Key, Add>
 {
     fn push(&mut self, item: T, output: &mut Output) -> Result<()> {
         if self.sums.count() >= MAX_SUMS {
@@ -95,18 +117,19 @@ impl<T, K: EncodeKey, A: Default + Serialize, Key: Fn(&T) -> K, Add: Fn(&mut A, 
         }
         let (pane, key) = (self.pane(output)?, (self.key)(&item));
         let hash = key.hash_all().wrapping_add(pane.map_or(0, |it| u64::from(it) << 8));
-        self.sums.prefetch(hash);
-        self.settle(self.next);
-        let slot = &mut self.waiting[self.next % WAITING];
-        slot.len = encode_into(
-            &mut slot.key,
-            #[inline(always)]
-            |encoder| {
-                key.encode_key(encoder);
-                pane.into_iter().for_each(|it| encoder.array_of([it]));
-            },
-        );
-        (slot.item, slot.hash, self.next) = (Some(item), hash, self.next + 1);
+        match &mut self.first {
+            None => (self.add)(&mut self.first.insert((hash, key, pane, A::default())).3, item),
+            Some(first) if (first.0, &first.1, first.2) == (hash, &key, pane) => {
+                (self.add)(&mut first.3, item);
+            }
+            Some(_) => {
+                self.sums.prefetch(hash);
+                self.settle(self.next);
+                let slot = &mut self.waiting[self.next % WAITING];
+                slot.set_key(&key, pane);
+                (slot.item, slot.hash, self.next) = (Some(item), hash, self.next + 1);
+            }
+        }
         Ok(())
     }
 

@@ -18,9 +18,9 @@ use crate::graph::Graph;
 use crate::handle::Wires;
 
 /// What a stream can be grouped by: a number, text, or a Rust tuple of those.
-pub trait StreamKey: EncodeKey + for<'a> Key<'a> + 'static {}
+pub trait StreamKey: EncodeKey + for<'a> Key<'a> + PartialEq + 'static {}
 
-impl<K: EncodeKey + for<'a> Key<'a> + 'static> StreamKey for K {}
+impl<K: EncodeKey + for<'a> Key<'a> + PartialEq + 'static> StreamKey for K {}
 
 /// A stream whose items are grouped by a key. What follows runs in a new component, and its name is
 /// the name of its state.
