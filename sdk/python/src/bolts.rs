@@ -68,9 +68,12 @@ impl<const PASSES: bool> Bolt for Steps<PASSES> {
 
     fn execute(&mut self, record: Record, (): &mut (), context: &mut Context<Self>) -> Result<()> {
         let Self(chain, reader, buffer) = self;
-        enter(|py| match (reader.item(py, record)?, PASSES) {
-            (item, true) => chain.run(0, item, &mut |_| context.emit(Values(record.values()))),
-            (item, false) => chain.push(item, buffer, |tuple| context.emit(Values(tuple))),
+        enter(|py| {
+            let (step, item) = chain.enter(py, record, reader)?;
+            chain.run(step, item, &mut |item| {
+                let tuple = if PASSES { record.values() } else { chain.tuple(&item, buffer)? };
+                context.emit(Values(tuple))
+            })
         })
     }
 }

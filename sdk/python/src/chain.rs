@@ -1,11 +1,13 @@
 //! The steps that are fused after a component's own code, and the tuple that an item then becomes.
 
 use anyhow::Result;
+use ardea_instance::Record;
 use ardea_instance::encoding::Encoder;
 use ardea_instance::hosting::{CARRIED, REST};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use crate::decode::Reader;
 use crate::encode::{Buffer, Form, Unfit, encode};
 use crate::errors::helper;
 
@@ -41,6 +43,8 @@ pub struct Chain {
     fields: Vec<(String, Field)>,
     /// Every field of a record is to be in the tuple.
     is_whole: bool,
+    /// Its first step takes a record's `line`.
+    takes_line: bool,
 }
 
 /// The methods of a component's object.
@@ -78,7 +82,23 @@ impl Chain {
             Ok((name.clone(), field))
         };
         let fields = fields.iter().map(field).collect::<PyResult<_>>()?;
-        Ok(Self { steps: steps.collect(), fields, is_whole: code.optional.is_none() })
+        let line_of = helper!(py, "_values", "line_of")?;
+        let takes_line = code.steps.first().is_some_and(|it| it.1.is(line_of));
+        Ok(Self { steps: steps.collect(), fields, is_whole: code.optional.is_none(), takes_line })
+    }
+
+    /// The step at which a record enters, and its item there.
+    #[inline]
+    pub fn enter<'py>(
+        &self,
+        py: Python<'py>,
+        record: Record<'_>,
+        reader: &mut Reader,
+    ) -> Result<(usize, Bound<'py, PyAny>)> {
+        Ok(match self.takes_line {
+            true => (1, PyString::new(py, record.get("line")?).into_any()),
+            false => (0, reader.item(py, record)?),
+        })
     }
 
     /// Takes an item through the steps, and hands each result to `end`.
@@ -105,7 +125,7 @@ impl Chain {
         end(item)
     }
 
-    /// The same, and emits each result.
+    /// The same from the first step, and emits each result.
     #[inline]
     pub fn push(
         &self,
@@ -117,7 +137,7 @@ impl Chain {
     }
 
     #[inline]
-    fn tuple<'a>(&self, item: &Bound<'_, PyAny>, buffer: &'a mut Buffer) -> PyResult<&'a [u8]> {
+    pub fn tuple<'a>(&self, item: &Bound<'_, PyAny>, buffer: &'a mut Buffer) -> PyResult<&'a [u8]> {
         let py = item.py();
         if let [(name, Field::Item(form))] = &self.fields[..] {
             let written = buffer.fill(|it| encode(item, *form, it).map_err(|it| inside(it, name)));

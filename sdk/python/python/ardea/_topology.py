@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import operator
 import re
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from ._fusing import Fusion
 from ._graph import Duration, Node, caller, flatten
 from ._stream import Path as AnyPath
 from ._stream import Stream, brokers_or_default
-from ._values import Record, plain
+from ._values import Record, line_of, plain
 
 TIME_KEYS = {it: it for it in ("max_delay", "zone", "idle_after", "max_ahead")} | {
     "time_format": "format"
@@ -118,7 +117,7 @@ class Topology:
         return self.use("file.read", path=path, **keys)
 
     def read_lines(self, path: AnyPath, /, **keys: object) -> Stream[str]:
-        return self.read_file(path, format="text", **keys).map(operator.itemgetter("line"))
+        return self.read_file(path, format="text", **keys).map(line_of)
 
     def read_kafka(
         self,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import io
+import operator
 import pickle
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
@@ -19,6 +20,9 @@ type Record = dict[str, Any]
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 LATEST = datetime.max.replace(tzinfo=UTC)
+
+# As a first step, the native half does this without making the record.
+line_of = operator.itemgetter("line")
 
 # What finds each class that can't be imported, such as one of the script's.
 CLASSES: dict[str, Callable[[], type]] = {}
