@@ -227,7 +227,10 @@ impl Client {
     pub fn kill(&mut self) -> Result<()> {
         match self.watch(Some(Command::End(Outcome::Stopped)), Duration::from_secs(10), |_| false) {
             Ok(_) => Ok(()),
-            Err(_) => self.end(&Outcome::Stopped),
+            Err(_) => match self.platform.probe(&self.run, &self.folder()) {
+                Err(error) if error.is::<Problems>() => Err(error),
+                _ => self.end(&Outcome::Stopped),
+            },
         }
         .and_then(|()| self.tidy())
     }

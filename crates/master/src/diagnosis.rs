@@ -123,15 +123,20 @@ impl Master {
     }
 
     fn waits(&self) -> Option<Finding> {
-        let (&id, others) = (self.wanted.first()?, self.wanted.len() - 1);
+        let is_unstarted =
+            |&id: &usize| self.slots[id].report.is_none() && self.slots[id].waiting.is_some();
+        let mut all = self.wanted.iter().copied().chain((0..self.slots.len()).filter(is_unstarted));
+        let (id, others) = (all.next()?, all.count());
         let others = if others > 0 { format!(", and so do {others} more") } else { String::new() };
         let words = [
             format!("container {id} waits for room on the cluster{others}"),
-            format!(
-                "it has asked for {} for {}",
-                self.size(id),
-                span(self.now.saturating_sub(self.slots[id].asked_at))
-            ),
+            self.slots[id].waiting.clone().unwrap_or_else(|| {
+                format!(
+                    "it has asked for {} for {}",
+                    self.size(id),
+                    span(self.now.saturating_sub(self.slots[id].asked_at))
+                )
+            }),
             "make room in the cluster or its queue, or start again with fewer or smaller instances"
                 .to_owned(),
         ];

@@ -88,6 +88,7 @@ fn the_scheduler_conforms_on_kubernetes() {
             checkpoints_at_an_eviction,
             prefers_its_node,
             shows_itself,
+            is_left_alone_from_another_namespace,
         ]
         .iter()
         .for_each(|it| it(job))
@@ -109,6 +110,8 @@ fn has_sound_pods(Count(home): &Count) {
             && !spec.to_string().contains(ardea_services::PASSWORD)
     );
     assert_eq!(kubectl(&format!("exec deployment/{run} -- id -u")), "10001\n");
+    let drain = "drain node --dry-run=client --delete-emptydir-data --pod-selector";
+    assert!(kubectl(&format!("{drain} app.kubernetes.io/instance={run}")).contains("drained"));
     assert!(kubectl(&format!("logs deployment/{run}")).contains("is process"));
     assert_eq!(
         kubectl(&format!("auth can-i get secrets --as system:serviceaccount:default:{run}")),
@@ -151,6 +154,16 @@ fn prefers_its_node(job @ Count(home): &Count) {
     assert!(affinity.contains(r#""In","values":["node"]"#), "{affinity}");
 }
 
+fn is_left_alone_from_another_namespace(job @ Count(home): &Count) {
+    configure(home, "namespace: kube-system");
+    assert_eq!(home.status("conform")["state"], "running");
+    for words in ["kill conform", "submit conform.yaml --set RATE=1"] {
+        home.ardea(words).expect(2, &["was submitted to the namespace `default`"]);
+    }
+    configure(home, "pod_template: pod.yaml");
+    job.settle(|_| true);
+}
+
 fn shows_itself(Count(home): &Count) {
     let url =
         home.status("conform")["dashboard"].as_str().unwrap().replace("/?", "/api/v1/topologies?");
@@ -173,6 +186,7 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
         .expect(2, &["needs a `store` that outlasts its Pods"]);
     home.write("lost.yaml", ENDLESS.replace("stdout", "file.write, path: out"));
     home.ardea("submit lost.yaml").expect(2, &["lost.yaml:3:", "would be in a Pod"]);
+    home.ardea("submit @wordcount.yaml --dry-run").expect(2, &["sample.txt", "isn't in a Pod"]);
     home.write("manifests.yaml", home.ardea("submit endless.yaml --dry-run").expect(0, &[]).stdout);
     let made =
         kubectl(&format!("create --dry-run=client -f {}", home.path("manifests.yaml").display()));
@@ -180,6 +194,9 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
 
     configure(&home, "image: localhost/absent:1");
     fails("endless.yaml", "the image `localhost/absent:1` can't be pulled");
+    configure(&home, "pod_template: pod.yaml");
+    home.write("pod.yaml", "spec: {nodeselector: {disk: ssd}}");
+    fails("endless.yaml", "nodeselector");
     configure(&home, "start_timeout: 8");
     home.write("large.yaml", ENDLESS.replace("rate:", "resources: {cpu: 500}, rate:"));
     fails("large.yaml", "Insufficient cpu");

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+};
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde_json::{Value, json};
@@ -25,7 +27,11 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 });
 
 #[derive(Clone)]
-pub struct Api(pub Client);
+pub struct Api {
+    pub client: Client,
+    /// Its namespace and its server, in words.
+    pub place: String,
+}
 
 /// The HTTP status with which the server has refused a call.
 pub fn refusal(error: &anyhow::Error) -> Option<u16> {
@@ -65,19 +71,25 @@ impl Api {
                 None => {
                     Config::infer().await.context("there is no kubeconfig; set `KUBECONFIG`")?
                 }
-                context => {
-                    Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() })
-                        .await?
-                }
+                context => Config::from_kubeconfig(&KubeConfigOptions {
+                    context,
+                    ..Default::default()
+                })
+                .await
+                .context(
+                    "see the `context` in `clusters.yaml`, and `kubectl config get-contexts`",
+                )?,
             };
             config.default_namespace = namespace.clone().unwrap_or(config.default_namespace);
-            Ok(Self(Client::try_from(config)?))
+            let place =
+                format!("the namespace `{}` at {}", config.default_namespace, config.cluster_url);
+            Ok(Self { client: Client::try_from(config)?, place })
         })
     }
 
     pub fn of(&self, kind: &str) -> kube::Api<DynamicObject> {
         let kind = GroupVersionKind::gvk(super::objects::group_of(kind), "v1", kind);
-        kube::Api::default_namespaced_with(self.0.clone(), &ApiResource::from_gvk(&kind))
+        kube::Api::default_namespaced_with(self.client.clone(), &ApiResource::from_gvk(&kind))
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value> {
@@ -92,8 +104,10 @@ impl Api {
         Ok(ask(self.of(kind).get_opt(name)).await?.map(|it| json!(it)))
     }
 
+    /// Unlike a create, this refuses a field that the server doesn't know.
     pub async fn patch(&self, kind: &str, name: &str, change: Value) -> Result<()> {
-        ask(self.of(kind).patch(name, &Default::default(), &Patch::Merge(change))).await.map(drop)
+        let strictly = PatchParams::default().validation_strict();
+        ask(self.of(kind).patch(name, &strictly, &Patch::Merge(change))).await.map(drop)
     }
 
     /// A Pod gets `grace` seconds, and what an object owns goes after it.
@@ -141,8 +155,11 @@ pub enum Life {
 pub fn life(pod: &Value) -> Life {
     let (status, text) =
         (&pod["status"], |it: &Value| it.as_str().unwrap_or_default().trim().to_owned());
-    let all = status["containerStatuses"].as_array().map_or(&[][..], Vec::as_slice);
-    let own = all.iter().find(|it| it["name"] == "ardea").unwrap_or(&Value::Null);
+    let all = ["initContainerStatuses", "containerStatuses"].map(|it| status[it].as_array());
+    let mut all = all.into_iter().flatten().flatten();
+    let lacks_image = |it: &&Value| text(&it["state"]["waiting"]["reason"]).contains("Image");
+    let own = all.clone().find(lacks_image).or_else(|| all.find(|it| it["name"] == "ardea"));
+    let own = own.unwrap_or(&Value::Null);
     let (waiting, ended) = (&own["state"]["waiting"], &own["state"]["terminated"]);
     let explain = |ended: &Value| match ended["reason"].as_str() {
         Some("OOMKilled") => {

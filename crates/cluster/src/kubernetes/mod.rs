@@ -25,7 +25,7 @@ pub(crate) struct Settings {
     /// Of the kubeconfig, if not its current one.
     context: Option<String>,
     /// If not the context's.
-    namespace: Option<String>,
+    pub namespace: Option<String>,
     image: String,
     /// The claim of the volume that this machine has at `store`.
     volume: Option<String>,
@@ -62,6 +62,8 @@ pub(crate) fn mistake_in(cluster: &Cluster, has_store: bool) -> &'static str {
         && !cluster.checkpoints.starts_with(&cluster.store)
     {
         "must have its `checkpoints` in its `store`, or at `s3://BUCKET/PATH`"
+    } else if !cluster.kubernetes.template.is_null() {
+        "can't have a `template`; put that in a file, and name it as `pod_template`"
     } else {
         ""
     }

@@ -42,7 +42,7 @@ pub fn group_of(kind: &str) -> &'static str {
 /// An object of a run, which that run's Deployment owns if its id is given.
 fn object(kind: &str, run: &str, owner: Option<&str>, rest: Value) -> Value {
     let owners = Vec::from_iter(owner.map(
-        |uid| json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": run, "uid": uid}),
+        |uid| json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": run, "uid": uid, "controller": true}),
     ));
     let labels = json!({"app.kubernetes.io/name": "ardea", RUN: run});
     let version = format!("{}/v1", group_of(kind));
@@ -66,6 +66,7 @@ fn merge(into: &mut Value, more: Value) {
                 }
             }
         }
+        (_, Value::Null) => {}
         (into, more) => *into = more,
     }
 }

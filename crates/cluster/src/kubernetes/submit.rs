@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ardea_master::{Identity, Outcome, Request};
+use ardea_plan::{Kind, Problems};
 use ardea_runtime::Description;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
@@ -27,6 +28,8 @@ use crate::{Namespace, mistake};
 const POLL: Duration = Duration::from_millis(100);
 /// How long a run's Pods have to go, once its Deployment has.
 const FAREWELL: Duration = Duration::from_secs(40);
+/// The file in a run's folder that says where it was submitted.
+const PLACE: &str = "place";
 
 /// The key of a revision's file in the Secret.
 pub fn key(revision: &str, file: &str) -> String {
@@ -51,10 +54,42 @@ fn name_run(description: &Description) -> String {
     format!("ardea-{:.30}-{:08x}", name, fastrand::u32(..))
 }
 
+/// The Pods' template, unless they would lack a file or a folder of the topology's.
+fn checked_template(namespace: &Namespace, run: &str, description: &Description) -> Result<Value> {
+    let template =
+        objects::template(namespace, run).map_err(|it| mistake(namespace, format!("{it:#}")))?;
+    let mounts = template["spec"]["containers"][0]["volumeMounts"].as_array();
+    let mounts = mounts.into_iter().flatten().skip(2).filter_map(|it| it["mountPath"].as_str());
+    let is_lost = |path: &&str| {
+        path.starts_with('/') && !mounts.clone().any(|it| Path::new(path).starts_with(it))
+    };
+    for component in &description.plan.components {
+        let (path, fault) = match component.kind {
+            Kind::Sink => (
+                component.definition.get("path").map(String::as_str),
+                "would be in a Pod, and lost with it",
+            ),
+            // A file's partition has its path in its name.
+            _ => (
+                component.partitions.first().and_then(|it| it.name.split('`').nth(1)),
+                "isn't in a Pod",
+            ),
+        };
+        if let Some(path) = path.filter(is_lost) {
+            let store = namespace.cluster.store.display();
+            let message = format!(
+                "`{path}` {fault}; use a path in `{store}`, or in a volume of the `pod_template`"
+            );
+            return Err(Problems::from(component.place.problem(message)).into());
+        }
+    }
+    Ok(template)
+}
+
 /// The objects that a submit and its master would create, as YAML's documents.
 pub fn show(namespace: &Namespace, description: &Description) -> Result<String> {
     let run = name_run(description);
-    let (template, owned) = (objects::template(namespace, &run)?, (&*run, "UID"));
+    let (template, owned) = (checked_template(namespace, &run, description)?, (&*run, "UID"));
     let mut deployment =
         objects::deployment(&template, &run, format!("{namespace}/{}", description.plan.name));
     deployment["spec"]["replicas"] = 1.into();
@@ -73,7 +108,13 @@ pub fn show(namespace: &Namespace, description: &Description) -> Result<String> 
         )
     });
     let all = [deployment].into_iter().chain(dependents).chain(workers);
-    Ok(Vec::from_iter(all.map(|it| format!("{it:#}"))).join("\n---\n"))
+    let all = all.map(|mut it| {
+        if let Some(name) = &namespace.cluster.kubernetes.namespace {
+            it["metadata"]["namespace"] = json!(name);
+        }
+        format!("{it:#}")
+    });
+    Ok(Vec::from_iter(all).join("\n---\n"))
 }
 
 pub struct Kubernetes {
@@ -101,6 +142,21 @@ impl Kubernetes {
         })
     }
 
+    /// That a run's objects aren't here means nothing if it was submitted elsewhere.
+    fn check_place(&self, folder: &Path) -> Result<()> {
+        let (path, here) = (folder.join(PLACE), &self.api.place);
+        let there = ardea_volume::found(ardea_volume::of(&path)?.read(&path))?;
+        let Some(there) = there.map(String::from_utf8_lossy_owned).filter(|it| it != here) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the job was submitted to {there}, and this is {here}; set `context` and `namespace` \
+             in `clusters.yaml`, or delete `{}` if the job is gone",
+            path.display()
+        );
+        Err(mistake(&self.namespace, message))
+    }
+
     /// How a run's master is doing, unless there is no Deployment.
     async fn master(&self, run: &str) -> Result<Option<Stage>> {
         let Some(deployment) =
@@ -125,7 +181,7 @@ impl Kubernetes {
 
     async fn create(&mut self, package: &Package) -> Result<()> {
         let (run, settings) = (&package.run, &package.namespace.cluster.kubernetes);
-        let deployment = objects::deployment(
+        let mut deployment = objects::deployment(
             &settings.template,
             run,
             format!("{}/{}", package.namespace, package.name),
@@ -140,7 +196,8 @@ impl Kubernetes {
         for object in objects::dependents(&settings.template, (run, &owner), self.data.take()) {
             self.api.create(&object).await?;
         }
-        self.api.patch("Deployment", run, json!({"spec": {"replicas": 1}})).await
+        deployment["spec"]["replicas"] = 1.into();
+        self.api.patch("Deployment", run, json!({"spec": deployment["spec"]})).await
     }
 
     /// Waits until the master has registered. A Pod that runs may yet fail before that.
@@ -159,10 +216,7 @@ impl Kubernetes {
                 }
                 Some(stage) if Instant::now() > deadline => {
                     let cause = if let Stage::Pending(cause) = stage { cause } else { None };
-                    let cause = cause.unwrap_or(format!(
-                        "see `kubectl describe pods -l {}`",
-                        api::selector(run, None)
-                    ));
+                    let cause = cause.unwrap_or(format!("see `kubectl get events | grep {run}`"));
                     bail!(
                         "the master hasn't started in its `start_timeout` of {} s: {cause}",
                         settings.start_timeout
@@ -180,32 +234,8 @@ impl Kubernetes {
 
 impl Platform for Kubernetes {
     fn name_run(&mut self, description: &Description) -> Result<String> {
-        let (cluster, run) = (&self.namespace.cluster, name_run(description));
-        let template = objects::template(&self.namespace, &run)
-            .map_err(|it| mistake(&self.namespace, format!("{it:#}")))?;
-        let mounts = template["spec"]["containers"][0]["volumeMounts"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .skip(2);
-        let is_lost = |path: &&String| {
-            ardea_volume::scheme(path.as_ref()).is_none()
-                && !mounts.clone().any(|it| {
-                    it["mountPath"].as_str().is_some_and(|it| Path::new(path).starts_with(it))
-                })
-        };
-        for component in
-            description.plan.components.iter().filter(|it| it.kind == ardea_plan::Kind::Sink)
-        {
-            if let Some(path) = component.definition.get("path").filter(is_lost) {
-                let message = format!(
-                    "`{path}` would be in a Pod, and lost with it; write to `{}`, or to a volume of the `pod_template`",
-                    cluster.store.display()
-                );
-                return Err(ardea_plan::Problems::from(component.place.problem(message)).into());
-            }
-        }
-        Ok(run)
+        let run = name_run(description);
+        checked_template(&self.namespace, &run, description).map(|_| run)
     }
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {
@@ -226,19 +256,24 @@ impl Platform for Kubernetes {
     fn write(&mut self, package: &Package, description: &Description) -> Result<()> {
         self.data = json!({key(&package.revision, SETTINGS): pack(package)?, key(&package.revision, PLAN): pack(description)?});
         match &*package.revision {
-            "" => Ok(()),
-            _ => RUNTIME.block_on(self.api.patch(
-                "Secret",
-                &package.run,
-                json!({"data": self.data.take()}),
-            )),
+            "" => {
+                let path = package.folder().join(PLACE);
+                Ok(ardea_volume::of(&path)?.replace(&path, self.api.place.as_bytes())?)
+            }
+            _ => {
+                checked_template(&self.namespace, &package.run, description)?;
+                let change = json!({"data": self.data.take()});
+                RUNTIME.block_on(self.api.patch("Secret", &package.run, change))
+            }
         }
     }
 
     fn read(&mut self, folder: &Path) -> Result<Package> {
         let run = folder.file_name().unwrap_or_default().to_string_lossy();
-        let secret =
-            RUNTIME.block_on(self.api.get("Secret", &run))?.context("its Secret is gone")?;
+        let Some(secret) = RUNTIME.block_on(self.api.get("Secret", &run))? else {
+            self.check_place(folder)?;
+            bail!("its Secret is gone")
+        };
         unpack(
             &BASE64_STANDARD
                 .decode(secret["data"][key("", SETTINGS)].as_str().unwrap_or_default())?[..],
@@ -261,12 +296,17 @@ impl Platform for Kubernetes {
             .find(|it| it["status"]["podIP"] == master.ip().to_string())
             .context("its master's Pod is gone")?;
         let (pods, name) = (
-            kube::Api::<Pod>::default_namespaced(self.api.0.clone()),
+            kube::Api::<Pod>::default_namespaced(self.api.client.clone()),
             pod["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
         );
         // The first is opened here, so that a refusal is seen.
-        let mut first =
-            Some(RUNTIME.block_on(api::ask(pods.portforward(&name, &[master.port()])))?);
+        let first = RUNTIME.block_on(api::ask(pods.portforward(&name, &[master.port()])));
+        let mut first = Some(first.map_err(|error| match api::refusal(&error) {
+            Some(403) => {
+                mistake(&self.namespace, format!("the job runs, out of your reach. {error}"))
+            }
+            _ => error,
+        })?);
         let forward = async move {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             loop {
@@ -295,9 +335,9 @@ impl Platform for Kubernetes {
         RUNTIME.block_on(self.create(package)).and_then(|()| self.wait_for_master(package))
     }
 
-    fn probe(&mut self, run: &str, _: &Path) -> Result<Life> {
+    fn probe(&mut self, run: &str, folder: &Path) -> Result<Life> {
         Ok(match RUNTIME.block_on(self.master(run))? {
-            None => Life::Gone(Outcome::Stopped),
+            None => self.check_place(folder).map(|()| Life::Gone(Outcome::Stopped))?,
             Some(Stage::Pending(Some(cause)) | Stage::Stuck(cause) | Stage::Ended(cause)) => {
                 Life::Waiting(format!("the master can't start: {cause}"))
             }
