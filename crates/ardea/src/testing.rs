@@ -55,12 +55,18 @@ impl<T: Emit + Clone + Send + Sync + 'static> Source for Values<T> {
 
 /// A sink that keeps each tuple once, as JSON, when it is committed. It is for a test in the same process.
 #[derive(Clone, Default)]
-pub struct Capture(Arc<(Mutex<Vec<Value>>, Condvar)>, Arc<Mutex<HashSet<String>>>);
+pub struct Capture(Arc<(Mutex<Captured>, Condvar)>);
+
+#[derive(Default)]
+struct Captured {
+    rows: Vec<Value>,
+    batches: HashSet<String>,
+}
 
 impl Capture {
     /// The tuples so far, in the order of their arrival.
     pub fn rows(&self) -> Vec<Value> {
-        self.0.0.lock().expect("no panic under this lock").clone()
+        self.0.0.lock().expect("no panic under this lock").rows.clone()
     }
 
     /// The tuples so far, in the order of their JSON text.
@@ -75,8 +81,8 @@ impl Capture {
     pub fn wait_for(&self, count: usize) -> Vec<Value> {
         let (rows, arrived) = &*self.0;
         let rows = rows.lock().expect("no panic under this lock");
-        let waited = arrived.wait_timeout_while(rows, PATIENCE, |rows| rows.len() < count);
-        let rows = waited.expect("no panic under this lock").0.clone();
+        let waited = arrived.wait_timeout_while(rows, PATIENCE, |it| it.rows.len() < count);
+        let rows = waited.expect("no panic under this lock").0.rows.clone();
         assert!(rows.len() >= count, "only {} of {count} tuples came in {PATIENCE:?}", rows.len());
         rows
     }
@@ -90,14 +96,14 @@ impl Sink for Capture {
     }
 
     fn publish(&mut self, batch: Batch) -> Result<()> {
-        let mut published = self.1.lock().expect("no panic under this lock");
-        if !batch.id.is_empty() && !published.insert(batch.id.to_owned()) {
+        let mut captured = self.0.0.lock().expect("no panic under this lock");
+        if !batch.id.is_empty() && !captured.batches.insert(batch.id.to_owned()) {
             return Ok(());
         }
         let rows = serde_json::Deserializer::from_slice(batch.bytes)
             .into_iter()
             .collect::<Result<Vec<_>, _>>()?;
-        self.0.0.lock().expect("no panic under this lock").extend(rows);
+        captured.rows.extend(rows);
         self.0.1.notify_all();
         Ok(())
     }

@@ -230,7 +230,7 @@ enum Command {
     Kill {
         #[command(flatten)]
         topology: Named,
-        /// Also delete its state, its record and its logs
+        /// Also delete its state, its record, its logs and its replication slots
         #[arg(long)]
         purge: bool,
     },

@@ -300,10 +300,11 @@ impl Namespace {
     fn password(&self) -> Result<Vec<u8>> {
         let folder = self.cluster.store.join("passwords").join(&self.key);
         let (path, volume) = (folder.join("zookeeper"), ardea_volume::of(&folder)?);
-        if ardea_volume::found(volume.info(&path))?.is_none() {
-            volume.make_folder(&folder, true)?;
-            volume.create(&path, &mut uuid::Uuid::new_v4().to_string().as_bytes())?;
+        if let Some(password) = ardea_volume::found(volume.read(&path))? {
+            return Ok(password);
         }
+        volume.make_folder(&folder, true)?;
+        volume.create(&path, &mut uuid::Uuid::new_v4().to_string().as_bytes())?;
         Ok(volume.read(&path)?)
     }
 
