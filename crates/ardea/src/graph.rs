@@ -126,7 +126,7 @@ impl Graph {
     ) -> Handle<()> {
         let sink =
             self.add(name, Kind::Sink, wires, move |wiring| hosting::run_sink(&build, wiring));
-        self.component(sink.component).caveat = hosting::caveat::<S>();
+        hosting::describe_sink::<S>(&mut self.component(sink.component));
         sink
     }
 

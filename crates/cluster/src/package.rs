@@ -37,6 +37,8 @@ pub struct Package {
     pub program: Program,
     pub working_directory: OsString,
     pub foreground: bool,
+    /// The logs hold the job's result, so no part of them may go.
+    pub keeps_logs: bool,
     pub heartbeat_timeout: Duration,
     pub shipment: Shipment,
 }
@@ -46,7 +48,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse().with_context(|| format!("can't read `{}`", path.display()))
 }
 
-/// Whether a name among a topology's runs is something else.
+/// Whether a name in the store is that of a draft, or of something else among a topology's runs.
 pub fn is_hidden(name: &Path) -> bool {
     name.to_string_lossy().starts_with('.')
 }
@@ -96,7 +98,7 @@ impl Package {
     pub fn logs(&self) -> Log {
         Log {
             path: self.folder().join(LOGS).into(),
-            limit: self.namespace.cluster.log_size.0,
+            limit: if self.keeps_logs { u64::MAX } else { self.namespace.cluster.log_size.0 },
             stdout: !self.foreground,
         }
     }

@@ -62,6 +62,7 @@ pub fn submit(
         program,
         working_directory: std::env::current_dir()?.into(),
         foreground: manner == Manner::Foreground,
+        keeps_logs: manner != Manner::Foreground && description.plan.prints_result(),
         heartbeat_timeout: description.plan.settings.heartbeat_timeout,
         shipment: Default::default(),
     };

@@ -81,7 +81,7 @@ pub mod hosting {
     pub use crate::port::{Port, run_port};
     pub use crate::port_output::Tally;
     pub use crate::record::{CARRIED, MAX_DEPTH, REST, Values, transcode};
-    pub use crate::sink::{caveat, run_sink};
+    pub use crate::sink::{describe_sink, run_sink};
     pub use crate::source::list_partitions;
     pub use crate::source_spout::run_source;
     pub use crate::spout_loop::run_spout;

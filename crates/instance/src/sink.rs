@@ -34,6 +34,8 @@ pub trait Sink {
 
     /// Whether it stages all that it writes, and publishing a batch twice does no harm.
     const EXACTLY_ONCE: bool = false;
+    /// Whether its output goes to stdout. A job that ends then keeps all of its logs.
+    const PRINTS: bool = false;
 
     /// Called once, before any tuple or batch.
     fn open(&mut self, _instance: &mut Instance) -> Result<()> {
@@ -285,11 +287,12 @@ impl<S: Sink> Bolt for Writing<S> {
     }
 }
 
-/// How a sink weakens exactly-once, if it does.
-pub fn caveat<S: Sink>() -> Option<String> {
-    (!S::EXACTLY_ONCE).then(|| {
+/// Tells a sink's component where its output goes, and how it weakens exactly-once, if it does.
+pub fn describe_sink<S: Sink>(component: &mut ardea_plan::Component) {
+    component.prints = S::PRINTS;
+    component.caveat = (!S::EXACTLY_ONCE).then(|| {
         "can't record its progress, so a failure may make it repeat some output".to_owned()
-    })
+    });
 }
 
 /// Runs one instance of a sink to its end.

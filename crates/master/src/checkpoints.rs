@@ -181,13 +181,25 @@ impl Master {
         if may_end && self.regions.iter().zip(&self.record.book.attempts).all(is_over)
             || self.stop_by <= self.now
         {
-            self.end(if self.manifest.is_finished() {
-                Outcome::Finished
-            } else {
-                Outcome::Stopped
-            });
+            self.end(if self.manifest.is_finished() { self.verdict() } else { Outcome::Stopped });
         }
         self.review_by(self.stop_by);
+    }
+
+    /// A job that has run to its end has failed if a component could take none of its records.
+    fn verdict(&self) -> Outcome {
+        let mut judged = self.stage.plan.components.iter().filter(|it| !it.sets_aside);
+        let failure = judged.find_map(|ardea_plan::Component { name, kind, .. }| {
+            let counts = &self.manifest.components.get(name).filter(|_| !kind.is_spout())?.counts;
+            (counts.bad > 1 && counts.bad == counts.received && counts.emitted == 0).then(|| {
+                format!(
+                    "`{name}` has set aside all of its {} records, so its settings may not fit its input; \
+                     `ardea dead-letters {}` says why\nput that right, or add `on_error: set_aside` to accept it",
+                    counts.bad, self.stage.plan.name
+                )
+            })
+        });
+        failure.map_or(Outcome::Finished, Outcome::Failed)
     }
 
     fn review_region(&mut self, number: usize) {

@@ -23,6 +23,7 @@ impl Stdout {
 
 impl Sink for Stdout {
     type In<'a> = Record<'a>;
+    const PRINTS: bool = true;
 
     fn write(&mut self, record: Record, context: &mut SinkContext) -> Result<()> {
         self.layout.stage(record, context)

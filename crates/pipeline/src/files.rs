@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ardea_instance::hosting::caveat;
+use ardea_instance::hosting::describe_sink;
 use ardea_operators::json::{each_field, is_number};
 use ardea_operators::{
     Compression, Csv, File, Format, JsonLines, Layout, Parts, Row, Section, Stdout, Type,
@@ -226,7 +226,8 @@ fn layout(draft: &mut Draft<'_>) -> Option<Layout> {
 }
 
 pub fn stdout(draft: &mut Draft<'_>) -> Option<Builtin> {
-    (draft.component.parallelism, draft.component.caveat) = (1, caveat::<Stdout>());
+    draft.component.parallelism = 1;
+    describe_sink::<Stdout>(draft.component);
     layout(draft).map(Builtin::Stdout)
 }
 

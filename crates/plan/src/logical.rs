@@ -156,6 +156,9 @@ pub struct Component {
     /// Its keys as they were written, to be shown: variables aren't filled in, and secrets are hidden.
     #[serde(default)]
     pub written: BTreeMap<String, String>,
+    /// A sink whose output goes to stdout.
+    #[serde(default)]
+    pub prints: bool,
     /// How it weakens exactly-once, as words that follow its name.
     pub caveat: Option<String>,
 }
@@ -191,6 +194,7 @@ impl Component {
             sets_aside: false,
             definition: BTreeMap::new(),
             written: BTreeMap::new(),
+            prints: false,
             caveat: None,
         }
     }

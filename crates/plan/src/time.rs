@@ -16,7 +16,7 @@ pub struct EventTime {
     /// The zone of text that has no offset, such as `Europe/Berlin`. By default, UTC.
     pub zone: Option<String>,
     /// How far a record may be behind the newest in its partition, and not be late. Without it, an
-    /// input that ends has no late records, and any other allows no delay.
+    /// input that ends has no late records, and any other is refused.
     pub max_delay: Option<Duration>,
     /// A partition that is caught up and silent for this long stops holding the watermark.
     pub idle_after: Duration,
@@ -91,7 +91,7 @@ impl EventTime {
 impl Component {
     /// The delay that a source allows, if it has a watermark before its end.
     pub fn max_delay(&self) -> Option<Duration> {
-        self.time.as_ref()?.max_delay.or((!self.bounded).then_some(Duration::ZERO))
+        self.time.as_ref()?.max_delay
     }
 }
 
@@ -110,6 +110,12 @@ impl LogicalPlan {
     /// Whether a component's output is sure to end.
     pub fn is_bounded(&self, component: usize) -> bool {
         self.origins(component).all(|it| it.bounded)
+    }
+
+    /// Whether the job ends with a result on stdout.
+    pub fn prints_result(&self) -> bool {
+        self.components.iter().all(|it| it.bounded || !it.kind.is_spout())
+            && self.components.iter().any(|it| it.prints)
     }
 
     /// A source without event time whose tuples decide the times of a component's.

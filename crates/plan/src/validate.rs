@@ -161,6 +161,13 @@ impl LogicalPlan {
         {
             mistakes.push(format!("`{name}` can't have `time` or `rate`; only sources do"));
         }
+        let is_endless = !component.bounded && (component.grows || component.partition_count > 0);
+        if is_endless && component.time.is_some() && component.max_delay().is_none() {
+            mistakes.push(format!(
+                "`{name}` has no end, so its `time` needs a `max_delay`: how far a record may be \
+                 behind the newest, such as `10s`, or `0s` if they come in order"
+            ));
+        }
         if component.rate.is_some_and(|it| !(1e-6..=1e12).contains(&it)) {
             mistakes.push(format!("`{name}` needs a `rate` above 0, in records a second"));
         }

@@ -55,6 +55,7 @@ fn feed(
 ) -> (Stream<Event>, Feed) {
     let feed = Feed(Watched::default());
     feed.0.with(|it| *it = (partitions, ends));
+    let time = time.clone().max_delay(time.max_delay.unwrap_or_default());
     (topology.stream(name, feed.clone()).map(|it| it.0).time(time), feed)
 }
 

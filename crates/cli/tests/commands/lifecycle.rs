@@ -145,6 +145,20 @@ fn logs_rotate_and_following_them_misses_no_line() {
 }
 
 #[test]
+fn a_printed_result_stays_whole_in_the_logs() {
+    let home = Home::new();
+    home.write("clusters.yaml", "local: {log_size: 1 KB}");
+    home.write("in.txt", "a line\n".repeat(7000));
+    home.job(
+        "in: {use: file.read, path: in.txt, rate: 1000}
+        out: {use: stdout, from: in}",
+    );
+    home.ardea("submit job.yaml").expect(0, &[]);
+    until(|| home.status("job")["state"] == "finished");
+    assert_eq!(home.ardea("logs job out").rows().len(), 7000);
+}
+
+#[test]
 fn secrets_stay_in_a_private_package_that_goes_with_the_run() {
     let home = Home::new();
     let job = Job::submit(&home, "", "--deactivated --set fault=hunter2");

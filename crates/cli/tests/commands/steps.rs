@@ -36,6 +36,23 @@ fn records_keep_their_fields_and_their_digits() {
 }
 
 #[test]
+fn a_step_that_can_take_no_record_fails_the_job() {
+    let home = Home::new();
+    home.write("in.jsonl", "{\"n\": \"one\"}\n{\"n\": \"two\"}");
+    for (more, code, said) in
+        [("", 1, "`next` has set aside all of its 2"), (", on_error: set_aside", 0, "2 records")]
+    {
+        home.job(&format!(
+            "in: {{use: file.read, path: in.jsonl}}
+            next: {{use: map, from: in, set: {{n: n * 2}}{more}}}
+            out: {{use: stdout, from: next}}"
+        ));
+        home.ardea("run job.yaml").expect(code, &[said]);
+        assert_eq!(home.dead_letters().len(), 2);
+    }
+}
+
+#[test]
 fn each_kind_of_join_gives_what_a_plain_calculation_does() {
     let (home, random) = (Home::new(), &mut fastrand::Rng::with_seed(1));
     let sides = ["a", "b"].map(|name| {

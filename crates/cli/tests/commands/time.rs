@@ -154,6 +154,17 @@ fn mistakes_in_times_and_windows_are_reported_together() {
 }
 
 #[test]
+fn an_input_with_no_end_must_say_how_late_its_records_may_be() {
+    let home = Home::new();
+    home.write("in.jsonl", "{\"ts\": 5}\n");
+    home.refuses(
+        "in: {use: file.read, path: in.jsonl, follow: true, time: {field: ts, format: seconds}}
+        out: {use: stdout, from: in}",
+        &["`in` has no end", "`max_delay`"],
+    );
+}
+
+#[test]
 fn a_total_comes_out_as_it_expires_and_what_cannot_be_split_is_set_aside() {
     let home = Home::new();
     let rows = [("a", 0), ("a", 1), ("b", 100), ("b", 200), ("c", 300)]

@@ -248,7 +248,7 @@ fn a_silent_partition_holds_windows_for_a_while(server: &Kafka) {
     send(server, "left", [10, 70].map(|it| (0, json!({"t": it}).to_string())));
     let home = Home::new();
     home.job(&format!(
-        "in: {{use: kafka.read, brokers: '{}', topic: [left, right], parallelism: 3, time: {{field: t, format: seconds, idle_after: 8s}}}}
+        "in: {{use: kafka.read, brokers: '{}', topic: [left, right], parallelism: 3, time: {{field: t, format: seconds, max_delay: 0s, idle_after: 8s}}}}
          count: {{use: aggregate, from: in, window: {{tumbling: 1m}}, values: {{n: count()}}}}
          out: {{use: file.write, from: count, path: out}}", server.address
     ));

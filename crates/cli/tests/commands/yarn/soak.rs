@@ -19,7 +19,7 @@ const PARTITIONS: u64 = 3;
 const EPOCH: u64 = 1_750_000_000_000;
 const JOB: &str = "config: {checkpoint_interval: 300ms, yarn.container.retry.count: -1, retry_window: 5s, heartbeat_timeout: 8s}
 components:
-  in: {use: kafka.read, brokers: 'BROKERS', topic: events, time: {field: at, format: millis, idle_after: 1d}}
+  in: {use: kafka.read, brokers: 'BROKERS', topic: events, time: {field: at, format: millis, max_delay: 0s, idle_after: 1d}}
   paid: {use: filter, from: in, where: 'amount > 0 && amount < ${LIMIT:-100}'}
   sums: {use: aggregate, from: paid, by: page, window: {sliding: 4s, every: 2s}, values: {n: count(), total: sum(amount)}}
   out: {use: postgres.write, from: sums, url: 'POSTGRES', table: sums}";
