@@ -31,7 +31,7 @@ fn main() -> Result<()> {
         "wordcount-unacked" => wordcount::with_map(topology.guarantee(Guarantee::AtMostOnce))?,
         "generator" => drop(wordcount::lines(&mut topology)?),
         "idle" => wordcount::idle(&mut topology),
-        "latency" => latency::build(&mut topology)?,
+        "latency" => latency::build(topology.guarantee(Guarantee::AtLeastOnce))?,
         "stream" => wordcount::with_streams(&mut topology)?,
         "nexmark" => nexmark::build(&mut topology)?,
         "clicks" => clicks::build(&mut topology)?,
