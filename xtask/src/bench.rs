@@ -194,7 +194,7 @@ fn wordcount(
     let calibrate = |program: &Program| {
         let lines =
             if matches!(program.1, Flink | Storm | Renoir) { 6_000_000 } else { 40_000_000 };
-        let lines = lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.1;
+        let lines = lines as f64 / run(program, lines)?.seconds * f64::from(options.seconds) * 1.25;
         Ok((lines as usize).next_multiple_of(LINES))
     };
     let lengths = programs.iter().map(calibrate).collect::<Result<Vec<_>>>()?;

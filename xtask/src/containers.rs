@@ -36,7 +36,7 @@ pub fn run(corpus: &Corpus, options: &Options, results: &mut Results) -> Result<
         Ok((
             containers,
             empty,
-            (trial as f64 / seconds * f64::from(options.seconds) * 1.1) as usize,
+            (trial as f64 / seconds * f64::from(options.seconds) * 1.2) as usize,
         ))
     };
     let sizes = SIZES.iter().map(calibrate).collect::<Result<Vec<_>>>()?;

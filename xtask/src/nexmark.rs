@@ -31,7 +31,7 @@ impl<'a> Trial<'a> {
     fn new(name: &str, engine: Engine, query: &'a str, options: &Options) -> Result<Self> {
         let short = if engine == Ardea { 150_000_000 } else { 30_000_000 };
         let rate = short as f64 / measure(&mut engine.nexmark(query, short))?.seconds;
-        let events = (rate * f64::from(options.seconds) * 1.1) as u64;
+        let events = (rate * f64::from(options.seconds) * 1.25) as u64;
         let events = if query == "q3" { events.min(LONGEST_JOIN) } else { events };
         let mut expected = Command::new(target().join("release/ardea-bench"));
         expected.args(["expected", query, &events.to_string()]);
