@@ -131,12 +131,12 @@ impl Checkpoints {
         loop {
             let number = self.highest()?;
             let manifest = if number == 0 {
-                Ok(Manifest::default())
+                Ok(Ok(Manifest::default()))
             } else {
-                self.read(MANIFESTS, &format!("{number:020}"))?
+                self.read(MANIFESTS, &format!("{number:020}"))
             };
-            if manifest.is_ok() || self.highest()? == number {
-                return Ok((number, manifest));
+            if matches!(manifest, Ok(Ok(_))) || self.highest()? == number {
+                return Ok((number, manifest?));
             }
         }
     }
@@ -223,30 +223,31 @@ impl Checkpoints {
         &self,
         choose: impl Fn(&Manifest) -> Vec<String>,
     ) -> Result<(Manifest, tempfile::TempDir)> {
+        let beside = self.direct.as_ref().and_then(|it| it.parent());
+        let folder = tempfile::tempdir_in(beside.map_or_else(std::env::temp_dir, Path::to_owned))?;
+        let fetch = |name: &String| {
+            let (copy, place) = (folder.path().join(name), &self.place);
+            let is_there = match &self.direct {
+                Some(files) => copy.exists() || fs::hard_link(files.join(name), copy).is_ok(),
+                None => ardea_runtime::Store::download(self, folder.path(), name)?,
+            };
+            ensure!(is_there, "the checkpoint file `{name}` is missing from `{place}`");
+            Ok(())
+        };
+        // A file can go at any point of its download. Those that have come serve the next try too.
         loop {
             let (number, manifest) = self.latest()?;
-            let beside = self
-                .direct
-                .as_ref()
-                .and_then(|it| it.parent())
-                .map_or_else(std::env::temp_dir, Path::to_owned);
-            let (manifest, folder, mut missing) = (manifest?, tempfile::tempdir_in(beside)?, None);
-            for name in choose(&manifest).into_iter().filter(|it| !folder.path().join(it).exists())
-            {
-                let is_there = match &self.direct {
-                    Some(files) => {
-                        fs::hard_link(files.join(&name), folder.path().join(&name)).is_ok()
-                    }
-                    None => ardea_runtime::Store::download(self, folder.path(), &name)?,
-                };
-                missing = missing.or((!is_there).then_some(name));
+            let manifest = manifest?;
+            let names = choose(&manifest);
+            for copy in fs::read_dir(&folder)?.flatten() {
+                if names.iter().all(|it| copy.file_name() != **it) {
+                    fs::remove_file(copy.path())?;
+                }
             }
-            let Some(name) = missing else { return Ok((manifest, folder)) };
-            ensure!(
-                self.highest()? != number,
-                "the checkpoint file `{name}` is missing from `{}`",
-                self.place
-            );
+            let fetched = names.iter().try_for_each(fetch);
+            if fetched.is_ok() || self.highest()? == number {
+                return fetched.map(|()| (manifest, folder));
+            }
         }
     }
 }

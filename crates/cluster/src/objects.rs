@@ -100,11 +100,9 @@ impl Objects for Bucket {
         let path = Key::parse(path)?;
         let Some(meta) = self.ask(self.0.head(&path))? else { return Ok(false) };
         for start in (0..meta.size).step_by(PART) {
-            file.write_all(
-                &self
-                    .1
-                    .block_on(self.0.get_range(&path, start..meta.size.min(start + PART as u64)))?,
-            )?;
+            let part = self.0.get_range(&path, start..meta.size.min(start + PART as u64));
+            let Some(part) = self.ask(part)? else { return Ok(false) };
+            file.write_all(&part)?;
         }
         Ok(true)
     }

@@ -207,12 +207,30 @@ fn fence(cluster: serde_json::Value) {
     new.tidy(5, &second).unwrap();
     assert!(!commit(&old, 4, &first));
     old.tidy(3, &first).unwrap();
-    let files = |it: &Manifest| it.components["sums"].instances[0].files().cloned().collect();
+    let files = |it: &Manifest| Vec::from_iter(it.components["sums"].instances[0].files().cloned());
     assert_eq!(new.pin(files).unwrap().0, second);
     assert!(new.pin(|_| files(&first)).unwrap_err().to_string().contains("is missing"));
     assert!(
         crate::commit::claim(&old, || Ok(false)).unwrap().is_none() && new.latest().unwrap().0 == 5
     );
+
+    // A reader gets a whole checkpoint, whenever its files are tidied away.
+    thread::scope(|scope| {
+        let job = scope.spawn(|| {
+            for number in 6..30 {
+                let next = with_file(&claimed, number * 10);
+                assert!(commit(&new, number, &next));
+                new.tidy(number, &next).unwrap();
+            }
+        });
+        while !job.is_finished() {
+            let (manifest, folder) = old.pin(files).unwrap();
+            let copies = std::fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path());
+            let expected = folder.path().join(&files(&manifest)[0]);
+            assert_eq!(std::fs::read(&expected).unwrap(), b"state");
+            assert_eq!(Vec::from_iter(copies), [expected]);
+        }
+    });
 }
 
 #[test]
