@@ -11,7 +11,7 @@ use ardea_linux::process;
 use ardea_master::{Identity, Peer, Report};
 use ardea_runtime::stream_manager::{self, Input};
 use ardea_runtime::{Launcher, Log};
-use tokio::runtime::Handle;
+use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
 use crate::connection::{self, Tls, converse, send, within};
@@ -73,7 +73,7 @@ pub(crate) fn serve(
         package: package.clone(),
         is_local,
         tls: tls.clone(),
-        runtime: runtime.handle().clone(),
+        runtime: connection::runtime()?,
         reports: outgoing,
         stream_manager: sender.clone(),
     };
@@ -110,7 +110,8 @@ struct Follower {
     package: Package,
     is_local: bool,
     tls: Tls,
-    runtime: Handle,
+    /// Its own, so that a heartbeat never waits behind the tuples of every peer.
+    runtime: Runtime,
     reports: watch::Receiver<Option<Report>>,
     stream_manager: mpsc::Sender<Input>,
 }
