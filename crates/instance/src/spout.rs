@@ -6,12 +6,12 @@ use std::time::Instant;
 use anyhow::Result;
 use ardea_plan::Guarantee;
 
-use crate::Instance;
 use crate::envelope::Roots;
 use crate::instance::Stopped;
 use crate::outbox::Outbox;
 use crate::trees::Trees;
 use crate::tuple::{Emit, Encoded};
+use crate::{Fatal, Instance};
 
 /// How many emits of a call that a rewind has overtaken are dropped, before the call is cut short.
 const MAX_DROPPED: usize = 1 << 20;
@@ -47,9 +47,12 @@ pub trait Spout: Sized {
     }
 
     /// Called when a tracked tuple has failed. [`next`](Self::next) is called soon after, even if
-    /// it had returned [`Next::Done`], so that it can emit the tuple again.
+    /// it had returned [`Next::Done`], so that it can emit the tuple again. Without this
+    /// method the job fails then, since the tuple would be lost.
     fn fail(&mut self, _id: Self::Id, _why: Failure) -> Result<()> {
-        Ok(())
+        Err(Fatal::error(
+            "a tuple has failed, and the spout has no `fail` to send it again; add one, or make it a `Source`",
+        ))
     }
 }
 

@@ -131,6 +131,12 @@ def test_a_spout_sends_again_what_fails(tmp_path):
     assert set(collect(topology.spout(Numbers()).map_batch(fail_once))) == set(range(100))
     assert (tmp_path / "failed").exists()
 
+    (tmp_path / "failed").unlink()
+    del Numbers.fail
+    topology = ardea.Topology("test", guarantee="at-least-once")
+    with pytest.raises(ardea.JobError, match="has no `fail`"):
+        collect(topology.spout(Numbers()).map_batch(fail_once))
+
 
 def test_records_that_fail_can_be_set_aside(topology):
     shares = collect(topology.read_items([1, 0, 2]).map(lambda n: 2 // n, on_error="set_aside"))

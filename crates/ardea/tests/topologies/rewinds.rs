@@ -397,10 +397,15 @@ fn a_plain_spout_hears_acks_on_commit_and_failures_on_a_rewind() {
         );
     });
 
-    let mut topology = quick();
-    let once = topology.spout("once", || Once(|context| context.emit(Number { n: 7 })));
-    topology.bolt("sum", once.global(), || Sum);
-    assert_has(&failure(topology), &["a rewind has lost tuples"]);
+    for (id, cause) in [(false, "a rewind has lost tuples"), (true, "has no `fail`")] {
+        let mut topology = quick();
+        let once = topology.spout("once", move || match id {
+            true => Once(|context| context.emit_tracked(7, Number { n: 7 })),
+            false => Once(|context| context.emit(Number { n: 7 })),
+        });
+        topology.bolt("sum", once.global(), || Sum);
+        assert_has(&failure(topology), &[cause]);
+    }
 }
 
 #[test]

@@ -188,7 +188,9 @@ struct Spout {
     void open(Context& /*context*/) {}
     void ack(std::int64_t /*id*/) {}
     // `next` is called soon after, and can emit the tuple again.
-    void fail(std::int64_t /*id*/) {}
+    void fail(std::int64_t /*id*/) {
+        throw Fatal("a tuple has failed, and the spout has no `fail` to send it again; add one");
+    }
 };
 
 // A spout or a bolt that has the function which its base asks for.

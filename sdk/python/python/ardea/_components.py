@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from ._casts import Caster
+from ._errors import Fatal
 from ._native import Context
 
 
@@ -102,6 +103,10 @@ class Spout(Component, ABC):
 
     def fail(self, id: Any, /) -> None:
         """Called when that has failed. `next` is called soon after, and can emit it again."""
+        raise Fatal(
+            "a record has failed, and the spout has no `fail` to send it again; "
+            "add one, or make it a `Source`"
+        )
 
 
 class Sink[In = Any](Component, ABC):
