@@ -193,8 +193,10 @@ impl<P> Reader<P> {
 
     fn connect(&mut self, instance: &Instance) -> Result<()> {
         if self.session.0.is_none() {
+            // A program that this job replaces may have a group of the same name.
+            let group = format!("ardea.{}", instance.topology());
             let (consumer, (queues, told, json)) =
-                (self.brokers.consumer(instance.topology(), "read_committed")?, Default::default());
+                (self.brokers.consumer(&group, "read_committed")?, Default::default());
             self.session.0 = Some(Session { queues, consumer: consumer.into(), told, json });
         }
         Ok(())

@@ -22,7 +22,7 @@ fn consumer(server: &Kafka, isolation: &str) -> BaseConsumer {
     client(
         server,
         &[
-            ("group.id", "job"),
+            ("group.id", "ardea.job"),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("isolation.level", isolation),
