@@ -93,7 +93,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Parse for Typed<T> {
     type Out<'a> = Serde<T>;
 
     fn object(&mut self, json: &str) -> serde_json::Result<Serde<T>> {
-        serde_json::from_str(json).map(Serde)
+        crate::structs::read(json).map(Serde)
     }
 
     fn cells(&mut self, dialect: &Dialect, cells: &StringRecord) -> Result<Serde<T>> {

@@ -21,6 +21,7 @@ mod shell_bolt;
 mod split;
 mod stamp;
 mod stdout;
+mod structs;
 mod total;
 mod unpack;
 mod window;

@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 
 use ardea::encoding::Encoder;
-use serde::de::{Error, IgnoredAny};
+use serde::de::{Deserialize, Error, IgnoredAny};
+use serde_json::de::StrRead;
 use serde_json::{Deserializer, Result};
 
 use crate::json::{pack_number, pack_text, unquote};
@@ -55,10 +56,15 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    #[inline(always)]
+    pub fn new(json: &'a str) -> Self {
+        Self { json, at: 0, error: None }
+    }
+
     /// Reads all of some JSON with `read`.
     #[inline(always)]
     pub fn read(json: &'a str, read: impl FnOnce(&mut Self) -> Option<()>) -> Result<()> {
-        let mut this = Self { json, at: 0, error: None };
+        let mut this = Self::new(json);
         read(&mut this).filter(|()| this.peek().is_none()).ok_or_else(|| {
             let whole = || serde_json::from_str::<serde_json::Map<_, _>>(json).err();
             this.error.or_else(whole).unwrap_or_else(|| Error::custom("expected an object"))
@@ -67,7 +73,7 @@ impl<'a> Scanner<'a> {
 
     /// The next byte that isn't white space.
     #[inline(always)]
-    fn peek(&mut self) -> Option<u8> {
+    pub fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.json.as_bytes().get(self.at)? {
                 b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
@@ -77,33 +83,59 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn take(&mut self, byte: u8) -> Option<()> {
+    pub fn take(&mut self, byte: u8) -> Option<()> {
         (self.peek()? == byte).then(|| self.at += 1)
     }
 
     #[inline(always)]
-    fn value(&mut self) -> Option<&'a str> {
+    pub fn value(&mut self) -> Option<&'a str> {
         let (first, start, bytes) = (self.peek()?, self.at, self.json.as_bytes());
         let end = if first == b'"' { plain_text(bytes, start) } else { plain_number(bytes, start) };
-        self.at = end.or_else(|| self.any_value())?;
+        match end {
+            Some(end) => self.at = end,
+            None => _ = self.with_serde(|it| IgnoredAny::deserialize(it)).ok()?,
+        }
         self.json.get(start..self.at)
     }
 
+    /// Has serde read the next value.
     #[inline(never)]
-    fn any_value(&self) -> Option<usize> {
-        let mut values =
-            Deserializer::from_str(self.json.get(self.at..)?).into_iter::<IgnoredAny>();
-        values.next()?.ok().map(|_| self.at + values.byte_offset())
+    pub fn with_serde<T>(
+        &mut self,
+        read: impl FnOnce(&mut Deserializer<StrRead<'a>>) -> Result<T>,
+    ) -> Result<T> {
+        let mut rest = Deserializer::from_str(&self.json[self.at..]);
+        let value = read(&mut rest)?;
+        self.at += rest.into_iter::<IgnoredAny>().byte_offset();
+        Ok(value)
+    }
+
+    /// Passes text that has no escape, if that is next.
+    #[inline(always)]
+    pub fn plain(&mut self) -> Option<&'a str> {
+        let start = self.peek().filter(|&it| it == b'"').map(|_| self.at)?;
+        self.at = plain_text(self.json.as_bytes(), start)?;
+        self.json.get(start + 1..self.at - 1)
+    }
+
+    /// Passes a whole number with no sign and up to 19 digits, if that is next.
+    #[inline(always)]
+    pub fn whole(&mut self) -> Option<u64> {
+        let (first, mut number, mut end) = (self.peek()?, 0u64, self.at);
+        while let Some(digit @ b'0'..=b'9') = self.json.as_bytes().get(end) {
+            (number, end) =
+                (number.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')), end + 1);
+        }
+        let most = if first == b'0' { 1 } else { 19 };
+        let goes_on = matches!(self.json.as_bytes().get(end), Some(b'.' | b'e' | b'E'));
+        ((1..=most).contains(&(end - self.at)) && !goes_on).then(|| self.at = end).map(|()| number)
     }
 
     #[inline(always)]
     fn text(&mut self) -> Option<Cow<'a, str>> {
-        let start = self.peek().filter(|&it| it == b'"').map(|_| self.at)?;
-        match plain_text(self.json.as_bytes(), start) {
-            Some(end) => {
-                self.json.get(start + 1..end - 1).inspect(|_| self.at = end).map(Cow::from)
-            }
-            None => unquote(self.value()?).ok(),
+        match self.plain() {
+            Some(text) => Some(text.into()),
+            None => unquote(self.value().filter(|it| it.starts_with('"'))?).ok(),
         }
     }
 

@@ -7,6 +7,31 @@ use proptest::test_runner::RngSeed;
 use crate::block::{Reader, after, lines};
 use crate::{File, words};
 
+fn damage() -> impl Strategy<Value = Vec<(prop::sample::Index, String)>> {
+    vec((any::<prop::sample::Index>(), r#"[-0.e,:"\\{}\t x]?"#), 0..2)
+}
+
+fn object(fields: &[(String, String)], damage: Vec<(prop::sample::Index, String)>) -> String {
+    let fields = Vec::from_iter(fields.iter().map(|it| format!("{}:{}", it.0, it.1)));
+    let mut json = format!("{{{}}}", fields.join(","));
+    for (at, text) in damage {
+        let at = json.floor_char_boundary(at.index(json.len()));
+        json.remove(at);
+        json.insert_str(at, &text);
+    }
+    json
+}
+
+#[derive(Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default)]
+struct Sample {
+    u: u64,
+    i: i32,
+    t: String,
+    f: f64,
+    o: Option<Box<Sample>>,
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
@@ -27,14 +52,9 @@ proptest! {
     #[test]
     fn an_object_is_cut_up_as_serde_reads_it(
         fields in vec((r#""([a-zé ]|\\n|\\u0041){0,12}""#, r#" ?(-?(0|[1-9][0-9]{0,3})(\.[0-9]{1,2})?(e-?[0-9])?|"([a-zé]|\\"){0,20}"|null|true|\[1, \{"a": \[\]\}\]) ?"#), 0..5),
-        damage in vec((any::<prop::sample::Index>(), r#"[-0.e,:"\\{}\t x]?"#), 0..2),
+        damage in damage(),
     ) {
-        let mut json = format!("{{{}}}", Vec::from_iter(fields.iter().map(|it| format!("{}:{}", it.0, it.1))).join(","));
-        for (at, text) in damage {
-            let at = json.floor_char_boundary(at.index(json.len()));
-            json.remove(at);
-            json.insert_str(at, &text);
-        }
+        let json = object(&fields, damage);
         let mut found = serde_json::Map::new();
         let scanned = crate::json::each_field(&json, |name, value| serde_json::from_str(value).map(|it| _ = found.insert(name.to_owned(), it)));
         prop_assert_eq!(scanned.ok().map(|()| found), serde_json::from_str(&json).ok(), "{}", json);
@@ -42,6 +62,21 @@ proptest! {
         let packed = crate::json::pack(&nested, &mut bytes).and_then(|()| serde_json::to_string(&ardea::hosting::Values(&bytes)));
         let read = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
         prop_assert_eq!(packed.ok().and_then(|it| read(&it)), read(&nested), "{}", nested);
+    }
+
+    #[test]
+    fn a_struct_is_what_serde_reads(
+        samples in vec((vec(prop_oneof![
+            (r#" ?"[uifx]" ?"#, r" ?(-?[0-9]{1,4}|[1-9][0-9]{17,20}|[1-9](\.5|e2)) ?"),
+            (r#""(t|x|\\u0074)""#, r#" ?"([a-zé]|\\"){0,20}""#),
+            (r#""[ox]""#, r#"null|\{"u": 1, "x": \[\]\}"#),
+        ], 0..5), damage()), 20),
+    ) {
+        for (fields, damage) in samples {
+            let json = object(&fields, damage);
+            let [found, expected] = [crate::structs::read::<Sample>(&json), serde_json::from_str(&json)];
+            prop_assert_eq!(found.map_err(|it| it.to_string()), expected.map_err(|it| it.to_string()), "{}", json);
+        }
     }
 
     #[test]
