@@ -22,7 +22,7 @@ pub enum Function {
     Sum,
     /// That, divided by their number.
     Avg,
-    /// The least. Numbers are less than text.
+    /// The least. Text counts only where there is no number.
     Min,
     /// The greatest.
     Max,
@@ -131,7 +131,12 @@ fn compare(one: &[u8], other: &[u8]) -> Ordering {
 
 fn improve(function: Function, best: &mut Option<ByteBuf>, value: &[u8]) {
     let wanted = if function == Function::Min { Ordering::Less } else { Ordering::Greater };
-    if best.as_ref().is_none_or(|best| compare(value, best) == wanted) {
+    let is_text = |value| Decoder::new(value).text().is_some();
+    let is_better = |best| match (is_text(value), is_text(best)) {
+        (new, old) if new != old => old,
+        _ => compare(value, best) == wanted,
+    };
+    if best.as_ref().is_none_or(|best| is_better(best)) {
         value.clone_into(best.get_or_insert_default());
     }
 }

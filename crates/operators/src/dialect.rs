@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 use serde::{Deserialize, Serialize};
 
+use crate::block::{NOT_TEXT, lines};
 use crate::json::{is_number, pack_number, pack_text};
 use crate::row::NIL;
 
@@ -23,6 +24,8 @@ pub enum Type {
     Text,
     /// Numbers, even with zeros before them.
     Number,
+    /// Some are numbers, and some text.
+    Mixed,
 }
 
 /// How to read one file.
@@ -129,21 +132,29 @@ impl Dialect {
                 || row.len() > 1 && is_blank(&row[0]) && named(row) + 1 == fullest
         };
         let is_numeral = |cell: &[u8]| str::from_utf8(cell.trim_ascii()).is_ok_and(is_number);
-        let worded = || all().take(10).find(|it| is_header(&it.0) && !it.0.iter().any(is_numeral));
-        let named = (!given.header.is_empty()).then(|| (ByteRecord::from(&given.header[..]), 0));
-        let Some((heading, body)) =
-            named.or_else(worded).or_else(|| all().find(|it| is_header(&it.0)))
-        else {
-            return Ok(None);
+        // One that fills them passes for a title only with a number in it, and a gap before a row with none.
+        let line = |end: u64| lines(&head[..end as usize]).count();
+        let is_title = |(row, end): &(ByteRecord, u64), (next, next_end): &(ByteRecord, u64)| {
+            row.iter().any(is_numeral)
+                && !next.iter().any(is_numeral)
+                && line(*next_end) > line(*end) + 1
+        };
+        let mut wide = all().filter(|it| is_header(&it.0));
+        let (heading, body) = match (wide.next(), wide.next()) {
+            _ if !given.header.is_empty() => (ByteRecord::from(&given.header[..]), 0),
+            (Some(first), Some(second)) if is_title(&first, &second) => second,
+            (Some(first), _) => first,
+            (None, _) => return Ok(None),
         };
         let Ok(names) = StringRecord::from_byte_record(heading.clone()) else {
-            bail!("its header {}", crate::block::NOT_TEXT)
+            bail!("its header {NOT_TEXT}")
         };
         ensure!(
             body == 0
                 || !is_numeral(&heading[0])
                     && heading.iter().filter(|it| is_numeral(it)).count() != 1,
-            "its first row seems to be data; if it has no header, name its `columns`"
+            "its first row seems to be data; if it has no header, name its `columns`, and if that is a title, \
+             put an empty line below it"
         );
         let sample = all()
             .filter(|it| it.1 > body)
@@ -167,18 +178,20 @@ impl Dialect {
         let has_zeros = |cell: &str| {
             matches!(cell.as_bytes(), [b'0', _, ..]) && cell.bytes().all(|it| it.is_ascii_digit())
         };
-        let point =
-            match ['.', ','].map(|point| (0..len).flat_map(column).any(|it| shows(it, point))) {
-                _ if separator == b',' => Some('.'),
-                [true, true] => None,
-                [false, false] => (separator != b';').then_some('.'),
-                [is_point, _] => Some(if is_point { '.' } else { ',' }),
-            };
+        let has_comma = |cell: &str| cell.contains(',') && ungroup(cell, ',').is_some();
+        let point = match ['.', ',']
+            .map(|point| (0..len).flat_map(column).any(|it| shows(it, point)))
+        {
+            _ if separator == b',' => Some('.'),
+            [true, true] => None,
+            [false, false] if separator == b';' || (0..len).flat_map(column).any(has_comma) => None,
+            [false, false] => Some('.'),
+            [is_point, _] => Some(if is_point { '.' } else { ',' }),
+        };
         let sampled = |at| match column(at).filter(|it| !it.is_empty()) {
             cells if cells.clone().any(has_zeros) => Some(Type::Text),
-            mut cells => {
-                (cells.clone().next().is_some() && cells.all(is_number)).then_some(Type::Number)
-            }
+            cells if !cells.clone().any(is_number) => None,
+            mut cells => Some(if cells.all(is_number) { Type::Number } else { Type::Mixed }),
         };
         Ok(Some(Self {
             sampled: (0..len).map(sampled).collect(),

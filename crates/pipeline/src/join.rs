@@ -40,12 +40,12 @@ fn key(draft: &mut Draft<'_>, by: Value<'_>) -> Option<Vec<[String; 2]>> {
         });
         checked[0].and(checked[1])?;
         match [0, 1].map(|side| draft.inputs[side].schema.types.get(&names[side])) {
-            [Some(left), Some(right)] if left != right => {
+            [Some(left), Some(right)] if (*left == Type::Text) != (*right == Type::Text) => {
                 let (text, number) = if *left == Type::Text { (0, 1) } else { (1, 0) };
                 let [text, number] = [text, number]
                     .map(|side| format!("`{}` of `{}`", names[side], draft.inputs[side].name));
                 value.refuse(format!(
-                    "{text} is text and {number} is a number, so none would be equal; convert one in a `map`, or \
+                    "{text} is text and {number} has numbers, which never equal text; convert one in a `map`, or \
                      give a CSV file `types`"
                 ))
             }

@@ -237,7 +237,10 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
         read("n,m\n2,\"open\n3,x\n4,\"y\"\n", "", 0, &["1 record was set aside"]),
         "n,m\n3,x\n4,y\n"
     );
-    read("1,a\n2,b\n", "", 2, &["name its `columns`"]);
+    let years = "region,2025,2026\nnorth,1,2\nwest,n/a,tbd\neast,5,6\n";
+    assert_eq!(read(years, "", 0, &[]), years);
+    assert_eq!(read("n\tm\n1,200\ta\n9\tb\n", "", 0, &["1 record was set aside"]), "n,m\n9,b\n");
+    read("1,a\n2,b\nx,c\n3,d\n", "", 2, &["name its `columns`"]);
     assert_eq!(read("1,a\n2,b\n", ", columns: [n, m]", 0, &[]), "n,m\n1,a\n2,b\n");
 
     home.write("zips/a.csv", "zip\n01067\n10115\n");
@@ -252,11 +255,14 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
         home.ardea("run job.yaml --fresh").expect(0, &[]).rows(),
         [json!({"zip": "10115", "n": 2})]
     );
-    home.refuses(
-        "a: {use: file.read, path: zips/a.csv}
-                  b: {use: file.read, path: zips/b.csv}
-                  both: {use: join, from: [a, b], by: zip}
-                  out: {use: stdout, from: both}",
-        &["`zip` of `a` is text"],
-    );
+    for other in ["zip\n10115\n", "zip\n10115\nSW1\n"] {
+        home.write("zips/b.csv", other);
+        home.refuses(
+            "a: {use: file.read, path: zips/a.csv}
+             b: {use: file.read, path: zips/b.csv}
+             both: {use: join, from: [a, b], by: zip}
+             out: {use: stdout, from: both}",
+            &["`zip` of `a` is text"],
+        );
+    }
 }

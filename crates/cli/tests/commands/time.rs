@@ -127,6 +127,11 @@ fn functions_pass_over_nulls_and_round_once() {
             json!({"all": 8, "n": 7, "kinds": 6, "sum": 14.6, "avg": 14.6 / 7.0, "min": -1e100, "max": 1e100})
         ]
     );
+    for values in [json!([5, "N/A", 100]), json!(["N/A", 100, 5])] {
+        let calls = "values: {min: min(x), max: max(x)}";
+        let (rows, _) = run(lines("x", values.as_array().unwrap()), "", calls);
+        assert_eq!(rows, [json!({"min": 5, "max": 100})]);
+    }
 }
 
 #[test]
