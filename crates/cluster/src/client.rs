@@ -342,7 +342,10 @@ impl Client {
         match life {
             Ok(Life::Gone(_)) if revived => self.revivals -= 1,
             Ok(Life::Gone(outcome)) => drop(self.end(&outcome).and_then(|()| self.tidy())),
-            Ok(Life::Waiting(why)) if waited > QUIET && self.waiting.as_ref() != Some(&why) => {
+            Ok(Life::Waiting(why))
+                if (waited > QUIET || self.on_wait.is_none())
+                    && self.waiting.as_ref() != Some(&why) =>
+            {
                 self.on_wait.iter().for_each(|tell| tell(&why));
                 self.waiting = Some(why);
             }

@@ -8,7 +8,7 @@ mod process;
 mod server;
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ pub use databases::{MariaDb, Postgres, Redis};
 pub use hadoop::{Daemon, Hadoop, Options, Tool};
 pub use kafka::Kafka;
 pub use kerberos::Kerberos;
-pub use process::output;
+pub use process::{Ports, output};
 pub use server::{PASSWORD, Server, Service};
 
 /// Debian's ZooKeeper, with sessions that expire after 4 seconds at most.
@@ -31,6 +31,7 @@ pub struct ZooKeeper {
     /// Its process.
     pub server: Child,
     folder: TempDir,
+    _ports: Ports,
 }
 
 impl ZooKeeper {
@@ -44,8 +45,8 @@ impl ZooKeeper {
             "there is no {}; install Debian's zookeeper",
             Self::JAR
         );
-        let (folder, port) =
-            (TempDir::new()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let (folder, _ports) = (TempDir::new()?, Ports::claim()?);
+        let port = _ports.get(0);
         let settings = format!(
             "dataDir=data\nclientPortAddress=127.0.0.1\nclientPort={port}\ntickTime=200\nmaxClientCnxns=0\n\
              admin.enableServer=false\n4lw.commands.whitelist=mntr\n"
@@ -66,6 +67,7 @@ impl ZooKeeper {
             address: format!("127.0.0.1:{port}"),
             server: java.spawn().context("can't start java")?,
             folder,
+            _ports,
         };
         let deadline = Instant::now() + Duration::from_secs(120);
         while this.sessions().is_none() {
@@ -101,7 +103,7 @@ pub struct S3 {
     /// Its process.
     pub server: Child,
     folder: TempDir,
-    _ports: process::Ports,
+    _ports: Ports,
 }
 
 impl S3 {
@@ -112,7 +114,7 @@ impl S3 {
     /// Starts the `weed` on the path, and waits until it takes writes.
     pub fn start() -> Result<Self> {
         let folder = TempDir::new()?;
-        let _ports = process::Ports::claim()?;
+        let _ports = Ports::claim()?;
         let ports = Vec::from_iter((0..8).map(|it| _ports.get(it)));
         let names = ["s3", "filer", "master", "volume"]
             .into_iter()

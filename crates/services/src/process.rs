@@ -18,6 +18,7 @@ pub struct Ports {
 impl Ports {
     const COUNT: u16 = 32;
 
+    /// The first block that is free.
     pub fn claim() -> Result<Self> {
         let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
         let claim = |first| {
@@ -29,6 +30,7 @@ impl Ports {
         (first..32_000).step_by(Self::COUNT.into()).find_map(claim).context("no ports are free")
     }
 
+    /// One of them, counted from 0.
     pub fn get(&self, index: u16) -> u16 {
         assert!(index + 1 < Self::COUNT);
         self.first + 1 + index

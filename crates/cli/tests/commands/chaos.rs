@@ -75,7 +75,12 @@ pub fn run(home: &Home, seed: u64) {
                 }
                 home.kill_all();
                 zombie = Value::Null;
-                submit(home, &mut random);
+                let ended = home.ardea(&format!("submit clicks.yaml {}", sizes(&mut random)));
+                // It has finished since that status.
+                if ended.stderr.contains("holds the output of an earlier job") {
+                    return clicks.check(home);
+                }
+                ended.expect(0, &[]);
             }
             _ => {}
         }

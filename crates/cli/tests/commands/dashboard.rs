@@ -1,10 +1,11 @@
 //! The API, who may use it, and the metrics. `crates/dashboard/tests` has the page, in a browser.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
 use ardea_services::Kerberos;
+use ardea_services::Ports;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -151,8 +152,8 @@ fn every_route_wants_credentials_and_every_change_an_operator() {
 
 #[test]
 fn a_secret_is_in_no_answer_no_log_and_no_process_list() {
-    let (mut home, closed) =
-        (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let ports = Ports::claim().unwrap();
+    let (mut home, closed) = (Home::new(), SocketAddr::from(([127, 0, 0, 1], ports.get(0))));
     home.wrapper = "env SECRET=planted-1".to_owned();
     home.write("secret", "planted-2");
     let more = format!(
@@ -281,9 +282,8 @@ fn kerberos_names_viewers_and_operators_with_monitors() {
 
 #[test]
 fn prometheus_scrapes_and_carbon_receives_with_monitors() {
-    let [web, carbon] = [(); 2]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|it| it.local_addr().unwrap());
+    let ports = Ports::claim().unwrap();
+    let [web, carbon] = [0, 1].map(|it| SocketAddr::from(([127, 0, 0, 1], ports.get(it))));
     let home = submit(&format!("metrics: {{graphite: '{carbon}', every: 1}}"));
     let (link, folder) =
         (Link::of_tracker(&home).with(&home, ""), home.path("").display().to_string());

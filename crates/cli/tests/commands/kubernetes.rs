@@ -119,7 +119,11 @@ fn has_sound_pods(Count(home): &Count) {
     );
 }
 
+/// The tests share a cluster, and one of them kills its API server.
+static API_SERVER: std::sync::RwLock<()> = std::sync::RwLock::new(());
+
 fn survives_the_api_server(job: &Count) {
+    let _alone = API_SERVER.write();
     let (before, server) =
         (job.settle(|_| true), || fs::read_to_string(env::var("APISERVER_PID").unwrap()).unwrap());
     let old = server();
@@ -164,9 +168,9 @@ fn is_left_alone_from_another_namespace(job @ Count(home): &Count) {
     job.settle(|_| true);
 }
 
-fn shows_itself(Count(home): &Count) {
-    let url =
-        home.status("conform")["dashboard"].as_str().unwrap().replace("/?", "/api/v1/topologies?");
+fn shows_itself(job @ Count(home): &Count) {
+    let status = job.settle(|it| it["dashboard"].is_string());
+    let url = status["dashboard"].as_str().unwrap().replace("/?", "/api/v1/topologies?");
     assert!(curl(&url, &["--insecure"]).1.contains("\"state\":\"running\""));
     assert_eq!(curl(&url.replace("https:", "http:"), &[]).0, 403);
     let tracker = crate::dashboard::Link::of_tracker(home);
@@ -175,6 +179,7 @@ fn shows_itself(Count(home): &Count) {
 
 #[test]
 fn what_goes_wrong_shows_its_cause_on_kubernetes() {
+    let _up = API_SERVER.read();
     let s3 = S3::start().unwrap();
     let home = home_on(&s3, "");
     let fails = |words: &str, cause: &str| {
@@ -236,6 +241,7 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
 
 #[test]
 fn an_executable_goes_through_a_shared_volume_on_kubernetes() {
+    let _up = API_SERVER.read();
     let (mut home, store) = (Home::new(), env::var("SHARED_FOLDER").unwrap());
     home.write(
         "clusters.yaml",

@@ -269,8 +269,13 @@ fn autoscaling_follows_the_load_up_and_down_and_then_rests() {
         let read = |it: &Value| it["components"]["rows"]["in"].as_u64().unwrap();
         let later = home.until(|it| read(it) > read(&sized) + 1500);
         assert!(steps(&later) - before <= 3 && sizes.contains(&width(&later, "work")), "{later:#}");
-        home.ardea("update job --to @stateful --set job=moody --set rate=200 --set most=12")
-            .expect(0, &[]);
+        // The job may be taking a step of its own.
+        until(|| {
+            let ended = home
+                .ardea("update job --to @stateful --set job=moody --set rate=200 --set most=12");
+            !ended.stderr.contains("another change is under way")
+                && ended.expect(0, &[]).status.is_some()
+        });
         assert!(sizes.contains(&width(&home.status("job"), "work")));
     }
     home.ardea("update job --parallelism work=13").expect(2, &["autoscales from 1 to 12"]);

@@ -117,8 +117,8 @@ fn python(Site { home, .. }: &Site) {
 
 fn conform(site @ Site { home, .. }: &Site) {
     site.configure("dashboard: {roles: {default: {operators: [dr.who]}}}");
-    crate::conformance::conform(home, crate::conformance::kill_process, |_| {
-        let status = home.status("conform");
+    crate::conformance::conform(home, crate::conformance::kill_process, |job| {
+        let status = job.settle(|it| it["dashboard"].is_string());
         let proxy = format!(
             "http://{}/proxy/{}/",
             site.hadoop.web_address(),
