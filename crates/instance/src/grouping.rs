@@ -53,9 +53,8 @@ enum Rule {
     /// One instance after another. This had the last.
     Turns(usize),
     One(usize),
-    Field(usize),
-    /// The same after a rescale, with the owner of each bucket.
-    Bucket(usize, Box<[u16]>),
+    /// After a rescale, it has the owner of each bucket.
+    Field(usize, Box<[u16]>),
     Fields(Vec<usize>, Box<[u16]>),
     Partial {
         fields: Vec<usize>,
@@ -86,9 +85,8 @@ impl Route {
             (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => {
                 Rule::Turns(channel.from.index % instances)
             }
-            (Planned::Fields(_), _) => match (&origin.key[..], &reader.owners.0[..]) {
-                (&[position], []) => Rule::Field(position),
-                (&[position], owners) => Rule::Bucket(position, owners.into()),
+            (Planned::Fields(_), _) => match origin.key[..] {
+                [position] => Rule::Field(position, reader.owners.0[..].into()),
                 _ => Rule::Fields(origin.key, reader.owners.buckets(instances).into()),
             },
             (Planned::PartialKey(_), _) => {
@@ -119,13 +117,12 @@ impl Route {
     #[inline(always)]
     pub fn pick(&mut self, tuple: &(impl Emit + ?Sized)) -> Option<(usize, u64)> {
         match &mut self.rule {
-            Rule::Field(position) => {
+            Rule::Field(position, owners) => {
                 let hash = tuple.hash_field(*position, 0);
-                Some((key_owner(hash, self.instances), hash))
-            }
-            Rule::Bucket(position, owners) => {
-                let hash = tuple.hash_field(*position, 0);
-                Some((owners[key_owner(hash, owners.len())].into(), hash))
+                match owners.len() {
+                    0 => Some((key_owner(hash, self.instances), hash)),
+                    buckets => Some((owners[key_owner(hash, buckets)].into(), hash)),
+                }
             }
             Rule::Turns(last) => {
                 *last = if *last + 1 == self.instances { 0 } else { *last + 1 };
@@ -177,7 +174,7 @@ impl Route {
                 scratch.set(tuple);
                 chooser.0(Record { origin, values: &scratch.values }, instances, chosen)?;
             }
-            (Rule::One(_) | Rule::Field(_) | Rule::Bucket(..) | Rule::Turns(_), _) => {
+            (Rule::One(_) | Rule::Field(..) | Rule::Turns(_), _) => {
                 let (index, hash) = self.pick(tuple).expect("a common rule");
                 chosen.push(index);
                 return Ok(hash);

@@ -89,6 +89,8 @@ pub struct Intake<S: Source> {
     pub lags: bool,
     /// Tuples go straight out.
     pub is_direct: bool,
+    /// Those that come with their times go straight to the steps.
+    is_fused: bool,
     time: Option<(TimeSource, TimeReader)>,
     steps: Option<Box<dyn Steps<S>>>,
     pub sets_aside: bool,
@@ -111,6 +113,9 @@ impl<S: Source> Intake<S> {
             is_direct: wiring.assignment.plan.is_checkpointed()
                 && time.is_none()
                 && steps.is_none(),
+            is_fused: steps.is_some()
+                && !component.sets_aside
+                && matches!(time, Some(Ok((TimeSource::Given, _)))),
             time: time.transpose().map_err(Fatal::from_error)?,
             steps,
             sets_aside: component.sets_aside,
@@ -134,9 +139,7 @@ impl<S: Source> Intake<S> {
     ) -> Result<()> {
         let instance = &mut sending.outbox.instance;
         // On this way nothing borrows the tuple, so it is built where the steps want it and not copied.
-        if self.steps.is_some()
-            && !self.sets_aside
-            && let (Some(time), Some((TimeSource::Given, _))) = (given, &self.time)
+        if let (Some(time), true) = (given, self.is_fused)
             && instance.admit(time).is_ok()
         {
             return self.with_steps(sending, |steps, output| steps.push(tuple, output));

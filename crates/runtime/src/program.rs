@@ -126,6 +126,9 @@ impl Program {
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
+        // Huge pages under a large heap spare faults when state is loaded, and misses of the TLB after that.
+        let tunables = std::env::var_os("GLIBC_TUNABLES");
+        command.env("GLIBC_TUNABLES", tunables.unwrap_or("glibc.malloc.hugetlb=1".into()));
         command
             .args(&self.arguments)
             .args(&self.files)

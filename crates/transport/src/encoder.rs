@@ -183,8 +183,14 @@ impl Encoder<'_> {
 impl io::Write for Encoder<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.raw(bytes);
-        Ok(bytes.len())
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    /// Serde writes numbers here, whose lengths the compiler knows.
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.claim(bytes.len()).into_iter().for_each(|it| it.copy_from_slice(bytes));
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
