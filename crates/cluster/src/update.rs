@@ -44,6 +44,7 @@ impl Client {
             heartbeat_timeout: description.plan.settings.heartbeat_timeout,
             ..self.platform.read(&self.folder())?
         };
+        package.keeps_logs = !package.foreground && description.plan.prints_result();
         ardea_volume::of(&self.folder())?.make_folder(&package.shared(revision), true)?;
         self.platform.ship(&mut package)?;
         self.platform.write(&package, description)?;

@@ -221,11 +221,9 @@ impl Master {
     }
 
     /// The containers that the scheduler is yet to start, and why.
-    pub(crate) fn unstarted(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn unstarted(&self) -> impl Iterator<Item = (usize, &String)> {
         let slots = self.slots.iter().enumerate().filter(|it| it.1.report.is_none());
-        slots.filter_map(|(id, it)| {
-            Some(format!("container {id} is yet to start: {}", it.waiting.as_ref()?))
-        })
+        slots.filter_map(|(id, it)| Some((id, it.waiting.as_ref()?)))
     }
 
     pub(crate) fn leave(&mut self, grant: &str, cause: &str) {

@@ -123,9 +123,7 @@ impl Master {
     }
 
     fn waits(&self) -> Option<Finding> {
-        let is_unstarted =
-            |&id: &usize| self.slots[id].report.is_none() && self.slots[id].waiting.is_some();
-        let mut all = self.wanted.iter().copied().chain((0..self.slots.len()).filter(is_unstarted));
+        let mut all = self.wanted.iter().copied().chain(self.unstarted().map(|it| it.0));
         let (id, others) = (all.next()?, all.count());
         let others = if others > 0 { format!(", and so do {others} more") } else { String::new() };
         let words = [

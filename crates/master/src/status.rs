@@ -161,7 +161,9 @@ impl Master {
             .chain([&self.blocked])
             .flatten()
             .cloned()
-            .chain(self.unstarted())
+            .chain(
+                self.unstarted().map(|(id, why)| format!("container {id} is yet to start: {why}")),
+            )
             .chain(instances)
             .collect()
     }
