@@ -12,7 +12,7 @@ use ardea_master::{Identity, Peer, Report};
 use ardea_runtime::stream_manager::{self, Input};
 use ardea_runtime::{Launcher, Log};
 use tokio::runtime::Runtime;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::connection::{self, Tls, converse, send, within};
 use crate::master::Call;
@@ -148,13 +148,27 @@ impl Follower {
         let patience = self.package.heartbeat_timeout / 2;
         let mut connection = within(patience, self.tls.connect(address)).await?;
         send(&mut connection, &Call::Container).await?;
+        let ((next, outgoing), answered) = (watch::channel(None), Notify::new());
+        // A report waits for the answer to the last, so a master that is short of time has no backlog to read.
+        let pace = async {
+            let mut reports = self.reports.clone();
+            loop {
+                next.send_replace(reports.wait_for(Option::is_some).await?.clone());
+                answered.notified().await;
+                reports.changed().await?;
+            }
+        };
         let obey = |orders| {
             *failures = 0;
+            answered.notify_one();
             self.stream_manager
                 .send(Input::Orders(orders))
                 .ok()
                 .context("the stream manager has ended")
         };
-        converse(connection, self.reports.clone(), patience, obey).await
+        tokio::select! {
+            ended = converse(connection, outgoing, patience, obey) => ended,
+            ended = pace => ended,
+        }
     }
 }
