@@ -49,8 +49,10 @@ fn a_jar_sees_what_it_does_on_storm_in_namespaces() {
 }
 
 #[test]
-fn threads_cycles_and_floods_lose_nothing_on_jvm() {
-    for (case, acks, got) in [("threads", 1, 10_001), ("cycle", 1, 0), ("flood", 50_000, 0)] {
+fn threads_cycles_floods_and_any_values_lose_nothing_on_jvm() {
+    for (case, acks, got) in
+        [("threads", 1, 10_001), ("cycle", 1, 0), ("flood", 50_000, 0), ("values", 1000, 0)]
+    {
         let home = Home::new();
         let _run = home.case(&format!("-- {case}"));
         until(|| home.notes("ack").len() >= acks && home.notes("got").len() >= got);

@@ -7,6 +7,7 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.SplittableRandom;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -95,6 +96,38 @@ public final class Cases {
     conf.setNumWorkers(2);
   }
 
+  /** Any value. Kryo encodes the last two kinds, and then the whole tuple. */
+  private static Object value(int seed) {
+    SplittableRandom random = new SplittableRandom(seed);
+    int[] text = random.ints(random.nextInt(200), 0, 1 << random.nextInt(6, 18)).toArray();
+    return switch (random.nextInt(6)) {
+      case 0 -> null;
+      case 1 -> new String(text, 0, text.length);
+      case 2 -> Long.valueOf(random.nextLong() >> random.nextInt(64));
+      case 3 -> Integer.valueOf(random.nextInt() >> random.nextInt(32));
+      case 4 -> Double.valueOf(random.nextGaussian());
+      default -> new ArrayList<>(List.of(seed, "a"));
+    };
+  }
+
+  /** A task in each worker acks only what is as it was sent. */
+  private void values() {
+    builder.setSpout(
+        "numbers",
+        new Spout(1000, (self, n) -> self.out.emit(new Values(n, value(n), value(~n)), n)));
+    Bolt.Body compare =
+        (self, tuple) -> {
+          int n = tuple.getInteger(0);
+          if (new Values(n, value(n), value(~n)).equals(tuple.getValues())) {
+            self.out.ack(tuple);
+          } else {
+            self.out.fail(tuple);
+          }
+        };
+    builder.setBolt("work", new Bolt(compare), 2).allGrouping("numbers");
+    conf.setNumWorkers(2);
+  }
+
   private void flood() {
     Spout.Body all =
         (self, _) -> {
@@ -150,6 +183,7 @@ public final class Cases {
       case "meaning" -> Meaning.build(builder, conf);
       case "threads" -> threads();
       case "cycle" -> cycle();
+      case "values" -> values();
       case "flood" -> flood();
       case "timeouts" -> timeouts();
       case "kafka" -> kafka(arguments[1]);
