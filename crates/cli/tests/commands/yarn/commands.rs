@@ -277,15 +277,16 @@ fn shell(Site { home, hadoop, .. }: &Site) {
 
 /// One job fills the cluster, and another claims its queue's half.
 fn preemption(site @ Site { home, .. }: &Site) {
-    let job = |name: &str, instances| {
+    let job = |name: &str, instances, memory| {
         format!(
             "name: {name}\ncontainers: {instances}\ncomponents:
   lines: {{use: file.read, path: 'hdfs:///in', rate: 20, resources: {{memory: 64MiB}}}}
-  out: {{use: stdout, from: lines, parallelism: {instances}, resources: {{memory: 1700MiB}}}}"
+  out: {{use: stdout, from: lines, parallelism: {instances}, resources: {{memory: {memory}MiB}}}}"
         )
     };
-    home.write("large.yaml", job("count", 6));
-    home.write("small.yaml", job("small", 2));
+    home.write("large.yaml", job("count", 6, 1700));
+    // Each of these fits where any of those was. YARN would wait for ever at a gap that is too small.
+    home.write("small.yaml", job("small", 2, 1600));
     home.ardea("submit large.yaml --fresh").expect(0, &[]);
     home.ardea("submit small.yaml --queue second").expect(0, &[]);
     home.ardea("kill small").expect(0, &[]);
