@@ -18,8 +18,8 @@ fn sizes(random: &mut fastrand::Rng) -> String {
     format!("--containers {} {}", random.u8(1..4), widths.join(" "))
 }
 
-fn submit(home: &Home, random: &mut fastrand::Rng) {
-    home.ardea(&format!("submit clicks.yaml {}", sizes(random))).expect(0, &[]);
+fn submit(home: &Home, random: &mut fastrand::Rng) -> Ended {
+    home.ardea(&format!("submit clicks.yaml {}", sizes(random)))
 }
 
 /// Starts a rescale or an upgrade, which the next fault may land in.
@@ -39,7 +39,7 @@ pub fn run(home: &Home, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (clicks, mut zombie) = (Clicks::write(home, &mut random, 3), Value::Null);
     eprintln!("seed {seed}");
-    submit(home, &mut random);
+    submit(home, &mut random).expect(0, &[]);
     let mut updates = Vec::new();
     for _ in 0..12 {
         updates.extend(random.bool().then(|| update(home, &mut random)));
@@ -75,7 +75,7 @@ pub fn run(home: &Home, seed: u64) {
                 }
                 home.kill_all();
                 zombie = Value::Null;
-                let ended = home.ardea(&format!("submit clicks.yaml {}", sizes(&mut random)));
+                let ended = submit(home, &mut random);
                 // It has finished since that status.
                 if ended.stderr.contains("holds the output of an earlier job") {
                     return clicks.check(home);
@@ -111,7 +111,7 @@ fn the_output_is_that_of_an_unbroken_run() {
 fn a_kill_in_each_phase_of_a_change_changes_nothing() {
     let (home, mut random) = (Home::new(), fastrand::Rng::with_seed(9));
     let clicks = Clicks::write(&home, &mut random, 120);
-    submit(&home, &mut random);
+    submit(&home, &mut random).expect(0, &[]);
     let record = home.find("registry");
     let phase = || {
         let files = glob::glob(&format!("{}/*/*/clicks/*", record.display())).unwrap().flatten();

@@ -240,6 +240,7 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
     let years = "region,2025,2026\nnorth,1,2\nwest,n/a,tbd\neast,5,6\n";
     assert_eq!(read(years, "", 0, &[]), years);
     assert_eq!(read("n\tm\n1,200\ta\n9\tb\n", "", 0, &["1 record was set aside"]), "n,m\n9,b\n");
+    read("1,a\n2,b\n", "", 2, &["name its `columns`"]);
     read("1,a\n2,b\nx,c\n3,d\n", "", 2, &["name its `columns`"]);
     assert_eq!(read("1,a\n2,b\n", ", columns: [n, m]", 0, &[]), "n,m\n1,a\n2,b\n");
 
