@@ -68,6 +68,12 @@ impl Package {
         read_json(&folder.join(PACKAGE).join(revision).join(SETTINGS))
     }
 
+    /// Sets what follows from its plan.
+    pub fn suit(&mut self, Description { plan, .. }: &Description) {
+        self.keeps_logs = !self.foreground && plan.prints_result();
+        self.heartbeat_timeout = plan.settings.heartbeat_timeout;
+    }
+
     /// The plan of one of the run's revisions.
     pub fn plan(&self, revision: &str) -> Result<Description> {
         read_json(&self.shared(revision).join(PLAN))

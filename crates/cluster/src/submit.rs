@@ -62,10 +62,11 @@ pub fn submit(
         program,
         working_directory: std::env::current_dir()?.into(),
         foreground: manner == Manner::Foreground,
-        keeps_logs: manner != Manner::Foreground && description.plan.prints_result(),
-        heartbeat_timeout: description.plan.settings.heartbeat_timeout,
+        keeps_logs: false,
+        heartbeat_timeout: Duration::ZERO,
         shipment: Default::default(),
     };
+    package.suit(description);
     registry.read()?;
     let (volume, unwritable) =
         (ardea_volume::of(&runs)?, || format!("can't write to `{}`", runs.display()));

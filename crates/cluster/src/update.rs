@@ -41,10 +41,9 @@ impl Client {
             ardea: std::env::current_exe()?.into(),
             program,
             working_directory: std::env::current_dir()?.into(),
-            heartbeat_timeout: description.plan.settings.heartbeat_timeout,
             ..self.platform.read(&self.folder())?
         };
-        package.keeps_logs = !package.foreground && description.plan.prints_result();
+        package.suit(description);
         ardea_volume::of(&self.folder())?.make_folder(&package.shared(revision), true)?;
         self.platform.ship(&mut package)?;
         self.platform.write(&package, description)?;
