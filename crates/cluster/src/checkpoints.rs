@@ -4,6 +4,7 @@
 //! number, if it is absent, is the commit, and is also how a new master fences the old. `plans/` has
 //! what the job was started as, and `files/` the state, the dead letters and the pending output.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -238,9 +239,9 @@ impl Checkpoints {
         loop {
             let (number, manifest) = self.latest()?;
             let manifest = manifest?;
-            let names = choose(&manifest);
+            let names = BTreeSet::from_iter(choose(&manifest));
             for copy in fs::read_dir(&folder)?.flatten() {
-                if names.iter().all(|it| copy.file_name() != **it) {
+                if !names.contains(&*copy.file_name().to_string_lossy()) {
                     fs::remove_file(copy.path())?;
                 }
             }
