@@ -32,7 +32,7 @@ pub struct Snapshot {
     pub master: Option<u32>,
     /// The status.
     pub status: Status,
-    /// Why the scheduler is yet to start a master.
+    /// Why the scheduler is yet to start a master, or why this user can't reach it.
     pub waiting: Option<String>,
     /// As [`Client::application`].
     pub application: Option<String>,
@@ -168,7 +168,11 @@ impl Client {
 
     /// How it is doing. If no master answers within seconds, this is the status last stored.
     pub fn status(&mut self) -> Result<Snapshot> {
-        self.watch(None, BRIEFLY, |_| true).or_else(|_| self.stored())
+        self.watch(None, BRIEFLY, |_| true).or_else(|error| {
+            let stored = self.stored()?;
+            let mistake = error.is::<Problems>().then(|| error.to_string());
+            Ok(Snapshot { waiting: mistake.or(stored.waiting), ..stored })
+        })
     }
 
     fn stored(&mut self) -> Result<Snapshot> {

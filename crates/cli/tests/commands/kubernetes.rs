@@ -70,6 +70,15 @@ fn configure(home: &Home, settings: &str) {
     home.write("clusters.yaml", format!("local: {{scheduler: kubernetes, store: 's3://checkpoints/store', kubernetes: {{{settings}}}}}"));
 }
 
+/// What a command writes to stderr for a user with no rights.
+fn said_to_nobody(home: &Home, words: &str) -> String {
+    let mut nobody: Value = serde_json::from_str(&kubectl("config view --raw -o json")).unwrap();
+    nobody["users"][0]["user"]["as"] = "nobody".into();
+    home.write("nobody.json", nobody.to_string());
+    let output = home.command(words).env("KUBECONFIG", home.path("nobody.json")).output().unwrap();
+    String::from_utf8(output.stderr).unwrap()
+}
+
 #[test]
 fn the_scheduler_conforms_on_kubernetes() {
     let s3 = S3::start().unwrap();
@@ -175,6 +184,8 @@ fn shows_itself(job @ Count(home): &Count) {
     assert_eq!(curl(&url.replace("https:", "http:"), &[]).0, 403);
     let tracker = crate::dashboard::Link::of_tracker(home);
     until(|| tracker.get("topologies/conform")["components"][0]["now"].is_object());
+    let denied = said_to_nobody(home, "status conform");
+    assert!(denied.contains(r#""nobody" cannot get resource "secrets""#), "{denied}");
 }
 
 #[test]
@@ -205,19 +216,8 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
     configure(&home, "start_timeout: 8");
     home.write("large.yaml", ENDLESS.replace("rate:", "resources: {cpu: 500}, rate:"));
     fails("large.yaml", "Insufficient cpu");
-    let mut nobody: Value = serde_json::from_str(&kubectl("config view --raw -o json")).unwrap();
-    nobody["users"][0]["user"]["as"] = "nobody".into();
-    home.write("nobody.json", nobody.to_string());
-    let denied = home
-        .command("submit endless.yaml --name denied")
-        .env("KUBECONFIG", home.path("nobody.json"))
-        .output()
-        .unwrap();
-    assert!(
-        String::from_utf8_lossy(&denied.stderr)
-            .contains("\"nobody\" cannot create resource \"deployments\""),
-        "{denied:?}"
-    );
+    let denied = said_to_nobody(&home, "submit endless.yaml --name denied");
+    assert!(denied.contains(r#""nobody" cannot create resource "deployments""#), "{denied}");
 
     configure(&home, "");
     // The instance reads one endless message.

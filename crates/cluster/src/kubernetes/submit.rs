@@ -157,6 +157,14 @@ impl Kubernetes {
         Err(mistake(&self.namespace, message))
     }
 
+    /// Makes a mistake of a missing right, since no wait cures that.
+    fn out_of_reach(&self, error: anyhow::Error) -> anyhow::Error {
+        match api::refusal(&error) {
+            Some(403) => mistake(&self.namespace, format!("the job is out of your reach. {error}")),
+            _ => error,
+        }
+    }
+
     /// How a run's master is doing, unless there is no Deployment.
     async fn master(&self, run: &str) -> Result<Option<Stage>> {
         let Some(deployment) =
@@ -270,7 +278,8 @@ impl Platform for Kubernetes {
 
     fn read(&mut self, folder: &Path) -> Result<Package> {
         let run = folder.file_name().unwrap_or_default().to_string_lossy();
-        let Some(secret) = RUNTIME.block_on(self.api.get("Secret", &run))? else {
+        let secret = RUNTIME.block_on(self.api.get("Secret", &run));
+        let Some(secret) = secret.map_err(|it| self.out_of_reach(it))? else {
             self.check_place(folder)?;
             bail!("its Secret is gone")
         };
@@ -290,7 +299,8 @@ impl Platform for Kubernetes {
             address.parse::<std::net::SocketAddr>()?,
             crate::connection::listen([127, 0, 0, 1].into())?,
         );
-        let pods = RUNTIME.block_on(self.api.pods(run, Some(MASTER)))?.0;
+        let pods = RUNTIME.block_on(self.api.pods(run, Some(MASTER)));
+        let pods = pods.map_err(|it| self.out_of_reach(it))?.0;
         let pod = pods
             .iter()
             .find(|it| it["status"]["podIP"] == master.ip().to_string())
@@ -301,12 +311,7 @@ impl Platform for Kubernetes {
         );
         // The first is opened here, so that a refusal is seen.
         let first = RUNTIME.block_on(api::ask(pods.portforward(&name, &[master.port()])));
-        let mut first = Some(first.map_err(|error| match api::refusal(&error) {
-            Some(403) => {
-                mistake(&self.namespace, format!("the job runs, out of your reach. {error}"))
-            }
-            _ => error,
-        })?);
+        let mut first = Some(first.map_err(|it| self.out_of_reach(it))?);
         let forward = async move {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             loop {
