@@ -215,9 +215,15 @@ impl Kubernetes {
         let (deadline, mut told) =
             (Instant::now() + Duration::from_secs(settings.start_timeout), None);
         loop {
-            let has_begun =
-                registry.read()?.is_none_or(|it| it.master.is_some() || it.status.has_ended());
-            match RUNTIME.block_on(self.master(run))?.filter(|_| !has_begun) {
+            let poll = registry.read().and_then(|entry| {
+                let has_begun = entry.is_none_or(|it| it.master.is_some() || it.status.has_ended());
+                Ok(RUNTIME.block_on(self.master(run))?.filter(|_| !has_begun))
+            });
+            let stage = poll.or_else(|error| match api::refusal(&error) {
+                Some(401 | 403) => Err(error),
+                _ => Ok(Some(Stage::Pending(Some(format!("{error:#}"))))),
+            });
+            match stage? {
                 None => return Ok(()),
                 Some(Stage::Stuck(cause) | Stage::Ended(cause)) => {
                     bail!("the master can't start: {cause}")
