@@ -58,6 +58,10 @@ fn name_run(description: &Description) -> String {
 fn checked_template(namespace: &Namespace, run: &str, description: &Description) -> Result<Value> {
     let template =
         objects::template(namespace, run).map_err(|it| mistake(namespace, format!("{it:#}")))?;
+    check_paths(namespace, &template, description).map(|()| template)
+}
+
+fn check_paths(namespace: &Namespace, template: &Value, description: &Description) -> Result<()> {
     let mounts = template["spec"]["containers"][0]["volumeMounts"].as_array();
     let mounts = mounts.into_iter().flatten().skip(2).filter_map(|it| it["mountPath"].as_str());
     let is_lost = |path: &&str| {
@@ -83,7 +87,7 @@ fn checked_template(namespace: &Namespace, run: &str, description: &Description)
             return Err(Problems::from(component.place.problem(message)).into());
         }
     }
-    Ok(template)
+    Ok(())
 }
 
 /// The objects that a submit and its master would create, as YAML's documents.
@@ -120,6 +124,8 @@ pub fn show(namespace: &Namespace, description: &Description) -> Result<String> 
 pub struct Kubernetes {
     api: Api,
     namespace: Namespace,
+    /// A new run's, until its package has it.
+    template: Option<Value>,
     /// What the Secret is to have, until there is one.
     data: Value,
     /// The master's address, and the one here that leads to it.
@@ -137,6 +143,7 @@ impl Kubernetes {
         Ok(Self {
             api: Api::new(&namespace.cluster.kubernetes)?,
             namespace: namespace.clone(),
+            template: None,
             data: json!({}),
             tunnel: None,
         })
@@ -249,13 +256,15 @@ impl Kubernetes {
 impl Platform for Kubernetes {
     fn name_run(&mut self, description: &Description) -> Result<String> {
         let run = name_run(description);
-        checked_template(&self.namespace, &run, description).map(|_| run)
+        self.template = Some(checked_template(&self.namespace, &run, description)?);
+        Ok(run)
     }
 
     fn ship(&mut self, package: &mut Package) -> Result<()> {
-        let settings = &mut package.namespace.cluster.kubernetes;
-        (settings.template, settings.context) =
-            (objects::template(&self.namespace, &package.run)?, None);
+        if let Some(template) = self.template.take() {
+            let settings = &mut package.namespace.cluster.kubernetes;
+            (settings.template, settings.context) = (template, None);
+        }
         let mut program = package.program.clone();
         program.export(&package.ardea, "ardea", |path, name| {
             let to = package.file(name);
@@ -275,7 +284,8 @@ impl Platform for Kubernetes {
                 Ok(ardea_volume::of(&path)?.replace(&path, self.api.place.as_bytes())?)
             }
             _ => {
-                checked_template(&self.namespace, &package.run, description)?;
+                let template = &package.namespace.cluster.kubernetes.template;
+                check_paths(&self.namespace, template, description)?;
                 let change = json!({"data": self.data.take()});
                 RUNTIME.block_on(self.api.patch("Secret", &package.run, change))
             }
