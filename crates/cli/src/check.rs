@@ -18,19 +18,33 @@ pub fn dry_run(topology: &Topology, namespace: &Namespace, json: bool) -> Result
     if !namespace.is_kubernetes() {
         return check(topology, json);
     }
-    let manifests =
-        ardea_cluster::kubernetes::show(namespace, &topology.load(Purpose::Check)?.description)?;
-    crate::print(manifests).map(|()| ExitCode::SUCCESS)
+    report(topology, json, |description| {
+        let objects = ardea_cluster::kubernetes::show(namespace, description)?;
+        Ok(if json {
+            format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+        } else {
+            Vec::from_iter(objects.iter().map(|it| format!("{it:#}"))).join("\n---\n")
+        })
+    })
 }
 
 pub fn check(topology: &Topology, json: bool) -> Result<ExitCode> {
-    let (report, status) = match (topology.load(Purpose::Check).map(|it| it.description), json) {
-        (Ok(plan), false) => (describe(&plan), ExitCode::SUCCESS),
-        (Ok(plan), true) => (format!("{:#}", to_json(&plan)), ExitCode::SUCCESS),
-        (Err(problems), false) => return Err(problems.into()),
-        (Err(Problems(problems)), true) => {
+    report(topology, json, |it| Ok(if json { format!("{:#}", to_json(it)) } else { describe(it) }))
+}
+
+/// Prints what `show` makes of a topology, or else its mistakes.
+fn report(
+    topology: &Topology,
+    json: bool,
+    show: impl FnOnce(&Description) -> Result<String>,
+) -> Result<ExitCode> {
+    let loaded = topology.load(Purpose::Check).map(|it| it.description);
+    let (report, status) = match loaded.map_err(anyhow::Error::from).and_then(|it| show(&it)) {
+        Err(error) if json => {
+            let Problems(problems) = error.downcast::<Problems>()?;
             (format!("{:#}", json!({"problems": problems})), MISTAKE.into())
         }
+        shown => (shown?, ExitCode::SUCCESS),
     };
     crate::print(report).map(|()| status)
 }

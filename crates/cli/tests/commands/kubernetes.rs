@@ -207,6 +207,12 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
     let made =
         kubectl(&format!("create --dry-run=client -f {}", home.path("manifests.yaml").display()));
     assert_eq!(made.lines().count(), 6, "{made}");
+    let dry_run = |file: &str, status| {
+        let ended = home.ardea(&format!("submit {file} --dry-run --json")).expect(status, &[]);
+        serde_json::from_str::<Value>(&ended.stdout).unwrap()
+    };
+    assert_eq!(dry_run("endless.yaml", 0)["items"].as_array().unwrap().len(), 6);
+    assert!(dry_run("lost.yaml", 2)["problems"][0].to_string().contains("would be in a Pod"));
 
     configure(&home, "image: localhost/absent:1");
     fails("endless.yaml", "the image `localhost/absent:1` can't be pulled");

@@ -90,8 +90,8 @@ fn check_paths(namespace: &Namespace, template: &Value, description: &Descriptio
     Ok(())
 }
 
-/// The objects that a submit and its master would create, as YAML's documents.
-pub fn show(namespace: &Namespace, description: &Description) -> Result<String> {
+/// The objects that a submit and its master would create.
+pub fn show(namespace: &Namespace, description: &Description) -> Result<Vec<Value>> {
     let run = name_run(description);
     let (template, owned) = (checked_template(namespace, &run, description)?, (&*run, "UID"));
     let mut deployment =
@@ -116,9 +116,9 @@ pub fn show(namespace: &Namespace, description: &Description) -> Result<String> 
         if let Some(name) = &namespace.cluster.kubernetes.namespace {
             it["metadata"]["namespace"] = json!(name);
         }
-        format!("{it:#}")
+        it
     });
-    Ok(Vec::from_iter(all).join("\n---\n"))
+    Ok(all.collect())
 }
 
 pub struct Kubernetes {
