@@ -219,7 +219,9 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
     configure(&home, "pod_template: pod.yaml");
     home.write("pod.yaml", "spec: {nodeselector: {disk: ssd}}");
     fails("endless.yaml", "nodeselector");
-    configure(&home, "start_timeout: 8");
+    configure(&home, "start_timeout: soon");
+    home.ardea("submit endless.yaml").expect(2, &["a time like `30s`"]);
+    configure(&home, "start_timeout: 8s");
     home.write("large.yaml", ENDLESS.replace("rate:", "resources: {cpu: 500}, rate:"));
     fails("large.yaml", "Insufficient cpu");
     let denied = said_to_nobody(&home, "submit endless.yaml --name denied");

@@ -8,10 +8,12 @@ mod scheduler;
 mod submit;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ardea_volume::scheme;
 pub use roles::{container, master, probe};
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(crate) use submit::Kubernetes;
 pub use submit::show;
 
@@ -31,8 +33,9 @@ pub(crate) struct Settings {
     volume: Option<String>,
     /// A YAML file, which a submit reads into `template`.
     pub pod_template: Option<PathBuf>,
-    /// The seconds that a new Pod may wait for a node.
-    start_timeout: u64,
+    /// How long a new Pod may wait for a node.
+    #[serde(deserialize_with = "read_time", serialize_with = "write_time")]
+    start_timeout: Duration,
     /// What every Pod of a run starts from, once that has been submitted.
     template: serde_json::Value,
 }
@@ -46,10 +49,22 @@ impl Default for Settings {
             image: "localhost/ardea:latest".to_owned(),
             volume,
             pod_template,
-            start_timeout: 300,
+            start_timeout: Duration::from_secs(300),
             template,
         }
     }
+}
+
+/// A bare number is seconds.
+fn read_time<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let value = serde_json::Value::deserialize(from)?;
+    let parse = || humantime::parse_duration(value.as_str()?).ok();
+    let refuse = || D::Error::custom(format!("expected a time like `30s` or `5m`, not {value}"));
+    value.as_u64().map(Duration::from_secs).or_else(parse).ok_or_else(refuse)
+}
+
+fn write_time<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&humantime::format_duration(*time))
 }
 
 /// What is wrong with a cluster's store, if anything.

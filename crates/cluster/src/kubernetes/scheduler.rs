@@ -52,8 +52,7 @@ impl Pods {
                 .map(|it| (name_of(it), Held { is_seen: true, ..Held::default() }))
                 .collect(),
         ));
-        let (template, patience) =
-            (settings.template.clone(), Duration::from_secs(settings.start_timeout));
+        let (template, patience) = (settings.template.clone(), settings.start_timeout);
         Ok(Self {
             api,
             run,

@@ -219,8 +219,7 @@ impl Kubernetes {
     fn wait_for_master(&self, package: &Package) -> Result<()> {
         let (run, settings) = (&package.run, &package.namespace.cluster.kubernetes);
         let mut registry = Registry::open(&package.namespace, &package.name)?;
-        let (deadline, mut told) =
-            (Instant::now() + Duration::from_secs(settings.start_timeout), None);
+        let (deadline, mut told) = (Instant::now() + settings.start_timeout, None);
         loop {
             let poll = registry.read().and_then(|entry| {
                 let has_begun = entry.is_none_or(|it| it.master.is_some() || it.status.has_ended());
@@ -239,8 +238,8 @@ impl Kubernetes {
                     let cause = if let Stage::Pending(cause) = stage { cause } else { None };
                     let cause = cause.unwrap_or(format!("see `kubectl get events | grep {run}`"));
                     bail!(
-                        "the master hasn't started in its `start_timeout` of {} s: {cause}",
-                        settings.start_timeout
+                        "the master hasn't started in its `start_timeout` of {}: {cause}",
+                        humantime::format_duration(settings.start_timeout)
                     )
                 }
                 Some(Stage::Pending(Some(cause))) if told.as_ref() != Some(&cause) => {
