@@ -203,6 +203,12 @@ fn what_goes_wrong_shows_its_cause_on_kubernetes() {
     home.write("lost.yaml", ENDLESS.replace("stdout", "file.write, path: out"));
     home.ardea("submit lost.yaml").expect(2, &["lost.yaml:3:", "would be in a Pod"]);
     home.ardea("submit @wordcount.yaml --dry-run").expect(2, &["sample.txt", "isn't in a Pod"]);
+    home.write("a`b.txt", "a\n");
+    home.ardea(&format!(
+        "submit @wordcount.yaml --dry-run --set INPUT={}",
+        home.path("a`b.txt").display()
+    ))
+    .expect(2, &["a`b.txt` isn't in a Pod"]);
     home.write("manifests.yaml", home.ardea("submit endless.yaml --dry-run").expect(0, &[]).stdout);
     let made =
         kubectl(&format!("create --dry-run=client -f {}", home.path("manifests.yaml").display()));

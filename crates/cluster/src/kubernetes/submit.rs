@@ -1,20 +1,21 @@
 //! The commands' side of Kubernetes. All of it goes through the API server and the store.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ardea_master::{Identity, Outcome, Request};
-use ardea_plan::{Kind, Problems};
+use ardea_plan::{Kind, Partition, Problems};
 use ardea_runtime::Description;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use k8s_openapi::api::core::v1::Pod;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
@@ -64,23 +65,20 @@ fn checked_template(namespace: &Namespace, run: &str, description: &Description)
 fn check_paths(namespace: &Namespace, template: &Value, description: &Description) -> Result<()> {
     let mounts = template["spec"]["containers"][0]["volumeMounts"].as_array();
     let mounts = mounts.into_iter().flatten().skip(2).filter_map(|it| it["mountPath"].as_str());
-    let is_lost = |path: &&str| {
-        path.starts_with('/') && !mounts.clone().any(|it| Path::new(path).starts_with(it))
-    };
+    let is_lost =
+        |path: &PathBuf| path.is_absolute() && !mounts.clone().any(|it| path.starts_with(it));
+    // Each section of a file has this.
+    let file_of = |it: &Partition| OsString::deserialize(&it.id["path"]).ok().map(PathBuf::from);
     for component in &description.plan.components {
         let (path, fault) = match component.kind {
             Kind::Sink => (
-                component.definition.get("path").map(String::as_str),
+                component.definition.get("path").map(PathBuf::from).filter(is_lost),
                 "would be in a Pod, and lost with it",
             ),
-            // A file's partition has its path in its name.
-            _ => (
-                component.partitions.first().and_then(|it| it.name.split('`').nth(1)),
-                "isn't in a Pod",
-            ),
+            _ => (component.partitions.iter().filter_map(file_of).find(is_lost), "isn't in a Pod"),
         };
-        if let Some(path) = path.filter(is_lost) {
-            let store = namespace.cluster.store.display();
+        if let Some(path) = path {
+            let (path, store) = (path.display(), namespace.cluster.store.display());
             let message = format!(
                 "`{path}` {fault}; use a path in `{store}`, or in a volume of the `pod_template`"
             );
