@@ -20,7 +20,7 @@ function verdictView(topology) {
   const [worst, ...others] = findings;
   // With findings, the summary only leads into them. With an error, it repeats that.
   const headline = worst?.summary ?? summary.replace(`: ${topology.error}`, "");
-  const tone = topology.state === "failed" ? "bad" : worst ? (worst.cause === "paused" ? "warn" : "bad") : topology.is_live && "good";
+  const tone = topology.state === "failed" ? "bad" : worst ? (["paused", "idle"].includes(worst.cause) ? "warn" : "bad") : topology.is_live && "good";
   return h("section.card.verdict", { class: tone, "aria-label": "Verdict" },
     h("h2", {}, headline.startsWith(`${topology.name} `) ? withCode(headline) : prose(headline)),
     topology.error && h("pre", {}, topology.error),

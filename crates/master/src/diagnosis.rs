@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ardea_plan::{InstanceId, Kind, Lag};
+use ardea_plan::{InstanceId, Kind, Lag, TimeSource};
 use serde::{Deserialize, Serialize};
 
 use crate::autoscale::GUESSES;
@@ -40,6 +40,8 @@ pub enum Cause {
     TooFewInstances,
     /// A partition keeps windows from closing.
     Watermark,
+    /// Every partition is idle, so the last windows stay open.
+    Idle,
 }
 
 /// One thing that holds a job back.
@@ -118,7 +120,8 @@ impl Master {
             all.push(self.finding(Cause::Paused, None, words.map(str::to_owned), ("activate", "")));
         }
         all.extend(components.clone().filter_map(|at| self.bottleneck(at, &self.measure(at)?)));
-        all.extend(components.filter_map(|at| self.watermark(at)));
+        all.extend(components.clone().filter_map(|at| self.watermark(at)));
+        all.extend(components.filter_map(|at| self.idle(at)));
         all
     }
 
@@ -314,6 +317,33 @@ impl Master {
             }
         };
         Some(self.finding(cause, Some(at), words, (verb, &rest)))
+    }
+
+    /// Of a component with windows of time.
+    fn idle(&self, at: usize) -> Option<Finding> {
+        let (plan, component) = (&self.stage.plan, &self.stage.plan.components[at]);
+        if component.needs_time.is_empty() || !component.definition.contains_key("window") {
+            return None;
+        }
+        let follows_clock = |it: usize| {
+            plan.components[it].time.as_ref().is_some_and(|it| it.source == TimeSource::Clock)
+        };
+        let sources = plan.spouts_above(at);
+        let instances = sources.iter().flat_map(|&it| plan.instances_of(it));
+        let lags = Vec::from_iter(instances.filter_map(|it| self.current(it)?.lag.as_ref()));
+        let newest = lags.iter().map(|it| it.newest).max().filter(|&it| it > i64::MIN)?;
+        let is_idle = lags.iter().all(|it| it.holder.is_none())
+            && !sources.iter().copied().any(follows_clock);
+        let words = [
+            format!(
+                "every partition is idle, so the last windows of `{}` stay open",
+                component.name
+            ),
+            format!("the newest record is of {}, and the watermark stands still", moment(newest)),
+            "only a later record closes them; have a quiet input send one now and then".to_owned(),
+        ];
+        (is_idle && !plan.is_bounded(at))
+            .then(|| self.finding(Cause::Idle, Some(at), words, ("status", "")))
     }
 
     fn watermark(&self, at: usize) -> Option<Finding> {
