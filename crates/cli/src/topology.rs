@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ardea_cluster::{Manner, Namespace, Savepoint, Started};
-use ardea_plan::{Overrides, Place, Problems, Site};
+use ardea_plan::{Kind, Overrides, Place, Problems, Site};
 use ardea_runtime::{Answer, Description, Program, scratch};
 use ardea_storm::{Call, Main};
 use tempfile::TempDir;
@@ -159,6 +159,12 @@ impl Topology {
             ardea_pipeline::load((&self.path, outline.as_ref()), &values, &overrides.site)?;
         let (description, program) =
             (Description::new(plan, &overrides, None)?, Program::own("instance"));
+        if outline.is_none() && description.plan.components.iter().all(|it| it.kind != Kind::Sink) {
+            crate::say(&format!(
+                "{} has no sink; add one such as `use: stdout` to see its rows, or read its state with `ardea state`",
+                description.plan.name
+            ));
+        }
         Ok(Loaded { description, program: Program { foreign, ..program }, main: None, scratch })
     }
 

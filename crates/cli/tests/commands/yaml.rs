@@ -99,6 +99,16 @@ fn check_prints_the_plan_and_the_guarantee() {
 }
 
 #[test]
+fn a_topology_with_no_sink_is_told_so_and_runs() {
+    let home = Home::new();
+    home.write("job.yaml", "components: {in: {use: generate, count: 1}}");
+    for command in ["check", "run"] {
+        home.ardea(&format!("{command} job.yaml")).expect(0, &["job has no sink"]);
+    }
+    assert!(!home.ardea("check @wordcount.yaml").stderr.contains("no sink"));
+}
+
+#[test]
 fn the_examples_in_the_docs_run() {
     let docs = [
         include_str!("../../../../docs/yaml.md"),
