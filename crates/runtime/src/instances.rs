@@ -19,7 +19,7 @@ use crate::Launcher;
 use crate::member::{Member, PATIENCE};
 use crate::stage::Stage;
 use crate::stream_manager::{Input, Network};
-use crate::supervisor::News;
+use crate::supervisor::{KILLED, News};
 
 /// Enough for two stages, and for the instances of a third that are yet to end. Those never used cost nothing.
 const BOARDS: usize = 3 * (MAX_NEIGHBOURS + 1);
@@ -384,6 +384,13 @@ impl Instances {
                     if std::mem::take(&mut member.was_killed) {
                         crash.cause =
                             format!("it didn't answer a rewind for {PATIENCE:?}, and was killed");
+                    }
+                    let is_test = stage
+                        .map(|it| &it.plan.settings)
+                        .is_some_and(|it| it.crash_test || it.capture.is_some());
+                    if is_test && crash.cause == KILLED {
+                        crash.cause =
+                            "its process was killed (SIGKILL), most likely by the test".to_owned();
                     }
                 }
                 member.has_left(None);

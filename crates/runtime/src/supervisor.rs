@@ -199,6 +199,9 @@ impl Launcher {
     }
 }
 
+/// The cause of a kill that nothing else explains.
+pub(crate) const KILLED: &str = "its process was killed (SIGKILL), by hand or for lack of memory";
+
 /// Why a process died, in words.
 pub fn explain(status: ExitStatus) -> String {
     match (status.signal(), status.code()) {
@@ -207,9 +210,7 @@ pub fn explain(status: ExitStatus) -> String {
         (Some(9), _) if memory::has_run_out() => {
             "its process was killed, since its container ran out of memory; raise the `memory` of its components".to_owned()
         }
-        (Some(9), _) => {
-            "its process was killed (SIGKILL), by hand or for lack of memory".to_owned()
-        }
+        (Some(9), _) => KILLED.to_owned(),
         _ => format!("its process ended with {status}"),
     }
 }

@@ -110,7 +110,7 @@ fn each_format_is_written_exactly_and_read_back() {
             r#"in: {{use: generate, count: 30000, rate: 20000, fields: {{n: n, price: n * 0.10, note: "n % 2 == 0 ? '=1+1,\"\\n' : null"}}}}
                out: {{use: file.write, from: in, path: parts, format: {format}, compression: {compression}, roll_size: 40KB}}"#
         ));
-        home.ardea("run job.yaml --crash-test").expect(0, &["10 restarts"]);
+        home.ardea("run job.yaml --crash-test").expect(0, &["10 restarts", "by the test"]);
         let text = shell(&home, &format!("{unpack} parts/*"));
         assert!(
             text.starts_with(if format == "csv" {
