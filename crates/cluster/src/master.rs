@@ -22,6 +22,9 @@ use crate::registry::{MasterAddress, Registration, Registry};
 use crate::watching::{Post, Run, Serve};
 use crate::{Checkpoints, commit, log};
 
+/// The longest that a master waits for its last answers to leave.
+const LINGER: Duration = Duration::from_secs(5);
+
 /// What a connection to the master is for.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
@@ -106,7 +109,7 @@ pub(crate) fn lead<S: Scheduler>(
     });
 
     // The job matters more than its dashboard.
-    let run = Run(Arc::new(package.clone()), Arc::default());
+    let run = Run(Arc::new(package.clone()), watch::Sender::new(()));
     if let Err(error) = serve(Post { listener: http, run: run.clone(), proxy }) {
         log(format!("there is no dashboard: {error:#}"));
     }
@@ -152,9 +155,8 @@ pub(crate) fn lead<S: Scheduler>(
     )?;
     drop(inputs);
     let _ = committer.join();
-    if run.1.load(std::sync::atomic::Ordering::SeqCst) {
-        thread::sleep(Duration::from_secs(1));
-    }
+    let answered = async { tokio::time::timeout(LINGER, run.1.closed()).await };
+    let _ = connection::runtime().map(|it| it.block_on(answered));
     Ok(())
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::Client;
 use crate::package::Package;
@@ -69,7 +69,10 @@ pub type Serve = fn(Post) -> Result<()>;
 
 /// A run, as its own master knows it.
 #[derive(Clone)]
-pub struct Run(pub(crate) Arc<Package>, pub(crate) Arc<AtomicBool>);
+pub struct Run(pub(crate) Arc<Package>, pub(crate) watch::Sender<()>);
+
+/// Keeps a master for a while after its run's end, until it is dropped.
+pub type Linger = watch::Receiver<()>;
 
 impl Run {
     /// Its namespace and its topology's name.
@@ -77,9 +80,9 @@ impl Run {
         (&self.0.namespace, &self.0.name)
     }
 
-    /// Has the master stay for a moment after the run's end, so that an answer can still leave its port.
-    pub fn linger(&self) {
-        self.1.store(true, SeqCst);
+    /// Has the master stay, so that an answer can still leave its port.
+    pub fn linger(&self) -> Linger {
+        self.1.subscribe()
     }
 
     /// A client that leaves the scheduler alone.

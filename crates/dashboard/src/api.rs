@@ -64,7 +64,7 @@ pub fn route(
             user.require(if method == "GET" { Right::View } else { Right::Operate }, &namespace)?;
             let client = &mut scope.client(&namespace, name)?;
             if let (Scope::Own(run), "POST", ["kill"]) = (scope, method, rest) {
-                run.linger();
+                request.linger.get_or_init(|| run.linger());
             }
             match (method, rest) {
                 ("GET", []) => view::topology(

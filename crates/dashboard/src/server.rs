@@ -1,15 +1,16 @@
 //! HTTP on one port, with TLS or without. Each request is answered on a thread that may block.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ardea_cluster::watching::Dashboard;
+use ardea_cluster::watching::{Dashboard, Linger};
 use ardea_plan::Problems;
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::pki_types::pem::PemObject;
@@ -47,6 +48,8 @@ pub struct Request {
     /// Unless it is too large or too slow.
     pub body: Option<Bytes>,
     pub peer: IpAddr,
+    /// If this is set, the connection ends with the answer, and holds it until then.
+    pub linger: Arc<OnceLock<Linger>>,
     is_encrypted: bool,
 }
 
@@ -151,8 +154,9 @@ async fn converse(
     (peer, is_encrypted): (IpAddr, bool),
     site: Arc<Site>,
 ) -> Result<()> {
+    let linger = Arc::new(OnceLock::<Linger>::new());
     let answer = |request: hyper::Request<Incoming>| {
-        let ((head, body), site) = (request.into_parts(), site.clone());
+        let ((head, body), site, linger) = (request.into_parts(), site.clone(), linger.clone());
         async move {
             let body = timeout(PATIENCE, Limited::new(body, LIMITS.2).collect())
                 .await
@@ -161,8 +165,15 @@ async fn converse(
                 .map(|it| it.to_bytes());
             let query = serde_urlencoded::from_str(head.uri.query().unwrap_or_default())
                 .unwrap_or_default();
-            let request = Request { head, query, body, peer, is_encrypted };
-            tokio::task::spawn_blocking(move || site.answer(&request)).await
+            let request = Request { head, query, body, peer, linger, is_encrypted };
+            let respond = move || {
+                let mut response = site.answer(&request);
+                if request.linger.get().is_some() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            };
+            tokio::task::spawn_blocking(respond).await
         }
     };
     let mut server = http1::Builder::new();
