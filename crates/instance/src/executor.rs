@@ -25,8 +25,9 @@ pub struct Executor<B: Bolt> {
     pub mailbox: Mailbox,
     pub shape: Shape,
     pub state: State<B::State>,
-    /// Each tuple is looked at before it is executed, for its time or for any of the next three.
+    /// Each tuple is looked at before it is executed, for its time or for any of the next four.
     is_careful: bool,
+    loose_keys: bool,
     expiry: Option<i64>,
     sets_aside: bool,
     poison: BTreeMap<u64, String>,
@@ -48,7 +49,11 @@ impl<B: Bolt> Executor<B> {
             mailbox,
             shape,
             state,
-            is_careful: shape.timed || component.expiry.is_some() || component.sets_aside,
+            is_careful: shape.timed
+                || component.loose_keys
+                || component.expiry.is_some()
+                || component.sets_aside,
+            loose_keys: component.loose_keys,
             expiry: component.expiry.map(micros),
             sets_aside: component.sets_aside,
             poison: wiring.assignment.attempt.poison.clone(),
@@ -82,7 +87,7 @@ impl<B: Bolt> Executor<B> {
             return self.execute_carefully(origin, message, edge());
         }
         let envelope = Shape { timed: false, ..self.shape() }.read(&mut message)?;
-        self.dispatch(Record { origin, values: message }, envelope, edge)
+        self.dispatch(Record { origin, values: message }, envelope, false, edge)
     }
 
     #[inline(never)]
@@ -120,7 +125,7 @@ impl<B: Bolt> Executor<B> {
             }
         }
         self.outbox.instance.time = time;
-        self.dispatch(record, envelope, || edge)
+        self.dispatch(record, envelope, self.loose_keys, || edge)
     }
 
     #[inline(always)]
@@ -128,6 +133,7 @@ impl<B: Bolt> Executor<B> {
         &mut self,
         record: Record<'_>,
         envelope: Envelope<'_>,
+        is_loose: bool,
         edge: impl Fn() -> u64,
     ) -> Result<()> {
         let (Record { origin, values }, Envelope { hash, roots, .. }) = (record, envelope);
@@ -135,7 +141,11 @@ impl<B: Bolt> Executor<B> {
         let Self { bolt: Some(bolt), outbox, mailbox, state, scratch, .. } = self else {
             return Err(Fatal::error("a tuple came after the end of the input"));
         };
-        let key = if keyed { key::extract(values, &origin.key, scratch)? } else { &[] };
+        let key = match keyed {
+            true if is_loose => key::extract_loosely(values, &origin.key, scratch)?,
+            true => key::extract(values, &origin.key, scratch)?,
+            false => &[],
+        };
         let tuple = B::In::decode(origin, values)?;
         let mut nothing;
         let value = if has_state::<B>() {

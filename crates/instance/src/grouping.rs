@@ -56,6 +56,11 @@ enum Rule {
     /// After a rescale, it has the owner of each bucket.
     Field(usize, Box<[u16]>),
     Fields(Vec<usize>, Box<[u16]>),
+    Loose {
+        fields: Vec<usize>,
+        owners: Box<[u16]>,
+        scratch: Box<(Encoded, Vec<u8>)>,
+    },
     Partial {
         fields: Vec<usize>,
         sent: Vec<u64>,
@@ -85,6 +90,11 @@ impl Route {
             (Planned::Shuffle | Planned::LocalOrShuffle | Planned::Global, _) => {
                 Rule::Turns(channel.from.index % instances)
             }
+            (Planned::Fields(_), _) if reader.loose_keys => Rule::Loose {
+                fields: origin.key,
+                owners: reader.owners.buckets(instances).into(),
+                scratch: Box::default(),
+            },
             (Planned::Fields(_), _) => match origin.key[..] {
                 [position] => Rule::Field(position, reader.owners.0[..].into()),
                 _ => Rule::Fields(origin.key, reader.owners.buckets(instances).into()),
@@ -158,6 +168,12 @@ impl Route {
             }
             (Rule::Fields(fields, owners), _) => {
                 hash = hash_of(fields);
+                chosen.push(owners[key_owner(hash, owners.len())].into());
+            }
+            (Rule::Loose { fields, owners, scratch }, _) => {
+                scratch.0.set(tuple);
+                let key = key::extract_loosely(&scratch.0.values, fields, &mut scratch.1)?;
+                hash = (0..fields.len()).fold(0, |hash, it| key::hash_field(key, it, hash));
                 chosen.push(owners[key_owner(hash, owners.len())].into());
             }
             (Rule::Partial { fields, sent }, _) => {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::block::{Block, NOT_TEXT};
 use crate::dialect::{is_blank, reader};
 use crate::listing::unreadable;
+use crate::quotes::{Quotes, judge};
 use crate::{Dialect, File, Format, Given, Parse, Section, Type};
 
 /// The format with a header, and a record in each row below it.
@@ -68,16 +69,11 @@ fn has_record(row: &ByteRecord, dialect: &Dialect) -> Result<bool> {
     let fits = cells >= columns && row.iter().skip(columns).all(is_blank);
     ensure!(
         fits,
-        "it has {cells} cells between `{}`, and the header has {columns}",
+        "it has {cells} cell{} between `{}`, and the header has {columns}",
+        if cells == 1 { "" } else { "s" },
         char::from(dialect.separator).escape_default()
     );
     Ok(true)
-}
-
-/// Whether each quote that closes a cell is at that cell's end.
-fn is_quoted_well(row: &[u8], separator: u8) -> bool {
-    let mut outside = row.split(|&it| it == b'"').skip(2).step_by(2);
-    outside.all(|it| it.first().is_none_or(|next| [separator, b'\r', b'\n'].contains(next)))
 }
 
 impl<P: Parse> Format for Csv<P> {
@@ -106,25 +102,22 @@ impl<P: Parse> Format for Csv<P> {
             }
             rows.read_byte_record(&mut row)?;
             let end = first + rows.position().byte() as usize;
-            let is_open = end > bytes.len() + 1;
-            if is_open && !is_last {
-                break;
-            }
-            read = end.min(bytes.len());
-            // A stray quote would take in the rows below, so its line alone is set aside.
-            let line = crate::block::lines(&bytes[start..read]).next().unwrap_or_default();
-            if is_open
-                || line.end < bytes[start..read].trim_ascii_end().len()
-                    && !is_quoted_well(&bytes[start..read], dialect.separator)
-            {
-                context.set_aside(
-                    &bytes[start..][line.clone()],
-                    "it opens a quote that is never closed",
-                );
-                context.place(|| block.place(start))?;
-                read = start + line.end;
-                break;
-            }
+            let (is_open, text) = (end > bytes.len() + 1, &bytes[start..end.min(bytes.len())]);
+            let text = match judge(text, &dialect, is_open, is_last) {
+                Quotes::Sound => text,
+                Quotes::Text(line, cells) => {
+                    row = cells;
+                    line
+                }
+                Quotes::Open(_) if is_open && !is_last => break,
+                Quotes::Open(line) => {
+                    context.set_aside(line, "it opens a quote that is never closed");
+                    context.place(|| block.place(start))?;
+                    read = start + line.len();
+                    break;
+                }
+            };
+            read = start + text.len();
             let cells = StringRecord::from_byte_record(row);
             let tuple = match &cells {
                 Err(_) => Err(anyhow!("it {NOT_TEXT}")),
@@ -133,10 +126,14 @@ impl<P: Parse> Format for Csv<P> {
             };
             match tuple {
                 Ok(tuple) => tuple.map_or(Ok(()), |it| context.emit(it))?,
-                Err(error) => context.set_aside(bytes[start..read].trim_ascii_end(), error),
+                Err(error) => context.set_aside(text.trim_ascii_end(), error),
             }
             context.place(|| block.place(start))?;
             row = cells.map_or_else(|it| it.into_byte_record(), StringRecord::into_byte_record);
+            // The reader has gone past a line with a stray quote.
+            if bytes[read..end.min(bytes.len())].iter().any(|it| !b"\r\n".contains(it)) {
+                break;
+            }
         }
         if bytes[read..].iter().all(|it| b"\r\n".contains(it)) {
             read = bytes.len();

@@ -24,8 +24,20 @@ pub enum Type {
     Text,
     /// Numbers, even with zeros before them.
     Number,
-    /// Some are numbers, and some text.
-    Mixed,
+    /// Text, since some are digits with zeros before them.
+    Padded,
+}
+
+impl Type {
+    /// That of a text.
+    pub fn of(text: &str) -> Self {
+        let has_zeros = text.len() > 1 && text.starts_with('0');
+        if has_zeros && text.bytes().all(|it| it.is_ascii_digit()) {
+            Self::Padded
+        } else {
+            Self::Text
+        }
+    }
 }
 
 /// How to read one file.
@@ -33,7 +45,7 @@ pub enum Type {
 pub struct Dialect {
     /// The name of each column.
     pub header: StringRecord,
-    /// The type that each has in the sample, if it has one. Digits are text where some start with 0.
+    /// The type that each has in the sample, if it has one.
     pub sampled: Vec<Option<Type>>,
     /// Those names as the file has them.
     pub(crate) heading: ByteRecord,
@@ -160,6 +172,18 @@ impl Dialect {
             .filter(|it| it.1 > body)
             .filter_map(|it| StringRecord::from_byte_record(it.0).ok());
         let sample = Vec::from_iter(sample);
+        let is_prose = names.len() > 1
+            && names.iter().skip(1).all(|it| it.starts_with(' '))
+            && !sample.iter().flatten().any(|it| is_numeral(it.as_bytes()));
+        let is_below_a_name =
+            |(row, end): (ByteRecord, u64)| row.len() == 1 && line(end) + 1 == line(body);
+        ensure!(
+            given.separator.or(stated).is_some()
+                || !is_prose
+                || !all().next().is_some_and(is_below_a_name),
+            "its first line may be a title, or the header of its only column; put an empty line below a title, or \
+             name a `separator` that no cell has"
+        );
         let column = |at| sample.iter().filter_map(move |it| it.get(at)).map(str::trim);
         let is_used =
             |&at: &usize| !names[at].trim().is_empty() || column(at).any(|it| !it.is_empty());
@@ -175,9 +199,6 @@ impl Dialect {
                 &header[at]
             );
         }
-        let has_zeros = |cell: &str| {
-            matches!(cell.as_bytes(), [b'0', _, ..]) && cell.bytes().all(|it| it.is_ascii_digit())
-        };
         let has_comma = |cell: &str| cell.contains(',') && ungroup(cell, ',').is_some();
         let point = match ['.', ',']
             .map(|point| (0..len).flat_map(column).any(|it| shows(it, point)))
@@ -189,9 +210,10 @@ impl Dialect {
             [is_point, _] => Some(if is_point { '.' } else { ',' }),
         };
         let sampled = |at| match column(at).filter(|it| !it.is_empty()) {
-            cells if cells.clone().any(has_zeros) => Some(Type::Text),
-            cells if !cells.clone().any(is_number) => None,
-            mut cells => Some(if cells.all(is_number) { Type::Number } else { Type::Mixed }),
+            cells if cells.clone().any(|it| Type::of(it) == Type::Padded) => Some(Type::Padded),
+            mut cells => {
+                (cells.clone().next().is_some() && cells.all(is_number)).then_some(Type::Number)
+            }
         };
         Ok(Some(Self {
             sampled: (0..len).map(sampled).collect(),

@@ -14,6 +14,7 @@ mod listing;
 mod merge;
 mod multilang;
 mod parts;
+mod quotes;
 mod row;
 mod scan;
 mod shell;

@@ -47,14 +47,16 @@ fn format_of(path: &Path) -> &'static str {
     }
 }
 
-/// Each field of a file's first records, and its type if that is always the same there.
+/// Each field of a file's first records, and its type if that is always the same there, or ever padded.
 fn sample(head: &str) -> Vec<(String, Option<Type>)> {
     let mut fields = BTreeMap::<String, (usize, Option<Type>)>::new();
     for line in head.lines() {
         let _ = each_field(line, |name, value| {
-            let (next, text) = (fields.len(), value.starts_with('"').then_some(Type::Text));
-            let own = text.or(is_number(value).then_some(Type::Number));
-            fields.entry(name.to_owned()).or_insert((next, own)).1.take_if(|it| Some(*it) != own);
+            let text = value.starts_with('"').then(|| Type::of(value.trim_matches('"')));
+            let (next, own) = (fields.len(), text.or(is_number(value).then_some(Type::Number)));
+            let known = &mut fields.entry(name.to_owned()).or_insert((next, own)).1;
+            *known =
+                [*known, own].into_iter().flatten().find(|it| *it == Type::Padded || *known == own);
             Ok(())
         });
     }
@@ -103,7 +105,7 @@ fn csv(
         let known = &mut draft.schema.as_mut()?.types;
         known.extend(sampled.chain(csv.types.clone()));
         // A column that is text in one file must be so in all, or equal cells would give different keys.
-        csv.types.extend(known.clone().into_iter().filter(|it| it.1 == Type::Text));
+        csv.types.extend(known.clone().into_iter().filter(|it| it.1 == Type::Padded));
         draft.define("types", format!("{:?}", csv.types));
     }
     for entry in types {

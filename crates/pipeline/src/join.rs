@@ -39,18 +39,17 @@ fn key(draft: &mut Draft<'_>, by: Value<'_>) -> Option<Vec<[String; 2]>> {
             Some(())
         });
         checked[0].and(checked[1])?;
-        match [0, 1].map(|side| draft.inputs[side].schema.types.get(&names[side])) {
-            [Some(left), Some(right)] if (*left == Type::Text) != (*right == Type::Text) => {
-                let (text, number) = if *left == Type::Text { (0, 1) } else { (1, 0) };
-                let [text, number] = [text, number]
-                    .map(|side| format!("`{}` of `{}`", names[side], draft.inputs[side].name));
-                value.refuse(format!(
-                    "{text} is text and {number} has numbers, which never equal text; convert one in a `map`, or \
-                     give a CSV file `types`"
-                ))
-            }
-            _ => Some(names),
+        let [padded, number] = match [0, 1].map(|it| draft.inputs[it].schema.types.get(&names[it]))
+        {
+            [Some(Type::Padded), Some(Type::Number)] => [0, 1],
+            [Some(Type::Number), Some(Type::Padded)] => [1, 0],
+            _ => return Some(names),
         }
+        .map(|side| format!("`{}` of `{}`", names[side], draft.inputs[side].name));
+        value.refuse(format!(
+            "{padded} is text like `007` and {number} has numbers, which may have lost their zeros; convert one \
+             in a `map`, or give a CSV file `types`"
+        ))
     };
     let pairs =
         Vec::from_iter(values.into_iter().map(pair)).into_iter().collect::<Option<Vec<_>>>()?;
@@ -62,7 +61,7 @@ fn key(draft: &mut Draft<'_>, by: Value<'_>) -> Option<Vec<[String; 2]>> {
 }
 
 pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
-    draft.component.stateful = true;
+    (draft.component.stateful, draft.component.loose_keys) = (true, true);
     let kind = draft.keys.get("kind").map_or(Some(0), |it| it.choice(&KINDS)).map(|it| it.min(3));
     let rule = match (draft.keys.get("within"), draft.keys.get("window")) {
         (Some(_), Some(both)) => both.refuse_key("a join has `within` or `window`, not both"),
@@ -118,7 +117,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
     draft.component.needs_time = needs_time;
     // Its state is rows in these layouts.
     let layouts = fields.each_ref().map(|it| it.join(", ")).join(") and (");
-    draft.define("join", format!("{} {how}, with ({layouts})", KINDS[kind]));
+    draft.define("join", format!("{} {how}, of ({layouts})", KINDS[kind]));
     let outer = [kind & 1 == 1, kind & 2 == 2];
     Some(Builtin::Join(
         Merge { fields, key, prefix, taken, outer, is_table, row, span: None },

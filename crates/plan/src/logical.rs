@@ -125,6 +125,9 @@ pub struct Component {
     pub streams: Vec<Stream>,
     /// Whether the engine holds state for it.
     pub stateful: bool,
+    /// In its keys, a whole number equals its digits as text.
+    #[serde(default)]
+    pub loose_keys: bool,
     /// A new state of a bolt of the user's, which shows the fields of its type.
     pub new_state: Option<serde_json::Value>,
     /// The time between its ticks.
@@ -179,6 +182,7 @@ impl Component {
             inputs: Vec::new(),
             streams: Vec::new(),
             stateful: false,
+            loose_keys: false,
             new_state: None,
             tick: None,
             partitions: Vec::new(),

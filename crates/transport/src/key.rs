@@ -19,6 +19,8 @@ use crate::{Decoder, Encoder, Item, Malformed, bytes};
 
 /// What is nested deeper than this in a key counts as it is encoded.
 const DEPTH: usize = 128;
+/// Longer text is never taken for a number.
+const MAX_DIGITS: usize = 64;
 
 /// Adds a text field to a hash.
 #[inline(always)]
@@ -125,6 +127,30 @@ pub fn extract<'a>(
         }
     }
     gather(values, positions, scratch)
+}
+
+/// As [`extract`], where text that is just how a whole number prints counts as that number.
+pub fn extract_loosely<'a>(
+    values: &[u8],
+    positions: &[usize],
+    scratch: &'a mut Vec<u8>,
+) -> Result<&'a [u8], Malformed> {
+    scratch.clear();
+    for &position in positions {
+        let value = field(values, position)?;
+        let is_whole = |text: &&str| {
+            let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+            *text == "0"
+                || matches!(digits, [b'1'..=b'9', ..])
+                    && digits.len() <= MAX_DIGITS
+                    && digits.iter().all(u8::is_ascii_digit)
+        };
+        match Decoder::new(value).text().filter(is_whole) {
+            Some(digits) => Encoder::append(scratch, |it| encode_decimal(digits, it)),
+            None => canonical(value, 0, scratch)?,
+        }
+    }
+    Ok(scratch)
 }
 
 fn gather<'a>(

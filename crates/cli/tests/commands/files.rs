@@ -240,6 +240,15 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
     let years = "region,2025,2026\nnorth,1,2\nwest,n/a,tbd\neast,5,6\n";
     assert_eq!(read(years, "", 0, &[]), years);
     assert_eq!(read("n\tm\n1,200\ta\n9\tb\n", "", 0, &["1 record was set aside"]), "n,m\n9,b\n");
+    let said = "n,m\n1,\"\"\"Hi\"\" she said\"\n2,\"\"\"open\"\n3,x\n4,\"5\"\"\"\n5,\"a\nb\"\n";
+    for ending in ["\n", "\r\n"] {
+        let rows = ["n\tm", "1\t\"Hi\" she said", "2\t\"open", "3\tx", "4\t5\"", "5\t\"a\nb\""];
+        assert_eq!(read(&rows.join(ending), "", 0, &[]), said);
+    }
+    assert_eq!(read("n,m\n\"a,b\",\"Hi\" you\n", "", 0, &[]), "n,m\n\"a,b\",\"\"\"Hi\"\" you\"\n");
+    let people = "name\nSmith, John\nDoe, Jane\n";
+    read(people, "", 2, &["may be a title"]);
+    assert_eq!(read(people, ", separator: tab", 0, &[]), "name\n\"Smith, John\"\n\"Doe, Jane\"\n");
     read("1,a\n2,b\n", "", 2, &["name its `columns`"]);
     read("1,a\n2,b\nx,c\n3,d\n", "", 2, &["name its `columns`"]);
     assert_eq!(read("1,a\n2,b\n", ", columns: [n, m]", 0, &[]), "n,m\n1,a\n2,b\n");
@@ -256,14 +265,31 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
         home.ardea("run job.yaml --fresh").expect(0, &[]).rows(),
         [json!({"zip": "10115", "n": 2})]
     );
-    for other in ["zip\n10115\n", "zip\n10115\nSW1\n"] {
-        home.write("zips/b.csv", other);
-        home.refuses(
-            "a: {use: file.read, path: zips/a.csv}
-             b: {use: file.read, path: zips/b.csv}
-             both: {use: join, from: [a, b], by: zip}
-             out: {use: stdout, from: both}",
-            &["`zip` of `a` is text"],
-        );
-    }
+    let join = "a: {use: file.read, path: zips/a.csv}
+                b: {use: file.read, path: zips/b.csv}
+                both: {use: join, from: [a, b], by: zip}
+                out: {use: stdout, from: both}";
+    home.refuses(join, &["`zip` of `a` is text like `007`"]);
+    home.write("zips/b.csv", "zip\n10115\nSW1\n");
+    assert_eq!(home.ardea("run job.yaml").expect(0, &[]).rows(), [json!({"zip": "10115"})]);
+}
+
+#[test]
+fn a_join_pairs_numbers_with_their_digits() {
+    let home = Home::new();
+    let lines = |line: fn(i32) -> String| String::from_iter((-50..50).map(line));
+    home.write("a.jsonl", lines(|n| format!("{{\"id\": {n}}}\n")));
+    home.write(
+        "b.jsonl",
+        lines(|n| format!("{{\"id\": \"{n}\", \"n\": {n}}}\n{{\"id\": \" {n}\"}}\n")),
+    );
+    home.job(
+        "a: {use: file.read, path: a.jsonl}
+         b: {use: file.read, path: b.jsonl}
+         both: {use: join, from: [a, b], by: id, parallelism: 3}
+         out: {use: stdout, from: both}",
+    );
+    let mut rows = home.ardea("run job.yaml").expect(0, &[]).rows();
+    rows.sort_by_key(|it| it["n"].as_i64());
+    assert_eq!(rows, Vec::from_iter((-50..50).map(|n| json!({"id": n, "n": n}))));
 }

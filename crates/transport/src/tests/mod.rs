@@ -249,6 +249,23 @@ fn equal_values_are_one_key() {
 }
 
 #[test]
+fn loosely_a_number_is_its_digits_and_other_texts_stay_apart() {
+    let key = |value: Value| {
+        key::extract_loosely(&reference(&[value]), &[0], &mut Vec::new()).unwrap().to_vec()
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..1000 {
+        let (signed, unsigned) = (random.i64(..) >> random.u32(..64), random.u64(..));
+        assert_eq!(key(signed.into()), key(signed.to_string().into()));
+        assert_eq!(key(unsigned.into()), key(unsigned.to_string().into()));
+    }
+    let long = ["100000000000000000000000", "100000000000000000000001", "9007199254740993"];
+    let texts = ["7", "07", "+7", "7.0", " 7", "-7", "0", "-0", "-", "", "7e0", "9007199254740992"];
+    let keys = texts.iter().chain(&long).map(|&it| key(it.into()));
+    assert_eq!(std::collections::BTreeSet::from_iter(keys).len(), texts.len() + long.len());
+}
+
+#[test]
 fn credit_is_some_tens_of_milliseconds_of_work() {
     let mut pace = Throughput::default();
     pace.record(4, Duration::from_nanos(400));
