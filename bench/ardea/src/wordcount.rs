@@ -161,7 +161,10 @@ impl Bolt for CountInMap {
     type State = ();
 
     fn execute(&mut self, input: Word, _: &mut (), _: &mut Context<Self>) -> Result<()> {
-        *self.0.entry(input.word.into()).or_default() += 1;
+        match self.0.get_mut(input.word) {
+            Some(count) => *count += 1,
+            None => drop(self.0.insert(input.word.into(), 1)),
+        }
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use ardea::{BadRecord, Bolt, Context, Record};
 use ardea_transport::key;
 use serde::{Deserialize, Serialize};
 
-use crate::words;
+use crate::{Line, words};
 
 /// A bolt that replaces one field with each of its pieces. Empty pieces are dropped.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,9 +29,6 @@ pub struct Piece<'a> {
 impl Emit for Piece<'_> {
     #[inline(always)]
     fn encode(&self, encoder: &mut Encoder<'_>) {
-        if self.before.is_empty() && self.after.is_empty() {
-            return encoder.text(self.text);
-        }
         encoder.raw(self.before);
         encoder.text(self.text);
         encoder.raw(self.after);
@@ -44,6 +41,15 @@ impl Emit for Piece<'_> {
             false => key::hash_field(self.values, position, hash),
         }
     }
+}
+
+/// Emits each word as a tuple with no other field, which is the commonest case and the quickest.
+#[inline(never)]
+fn emit_words(text: &str, context: &mut Context<Split>) -> Result<()> {
+    words(text).try_for_each(
+        #[inline(always)]
+        |line| context.output().emit(Line { line }),
+    )
 }
 
 impl Bolt for Split {
@@ -62,13 +68,8 @@ impl Bolt for Split {
         let (text, piece) =
             (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });
         match &self.on {
-            None => {
-                // A loop, since the compiler would keep a closure this large out of line.
-                for word in words(text) {
-                    context.emit(piece(word))?;
-                }
-                Ok(())
-            }
+            None if encoded.len() == values.len() => emit_words(text, context),
+            None => words(text).try_for_each(|it| context.emit(piece(it))),
             Some(on) => text
                 .split(on)
                 .filter(|it| !it.is_empty())

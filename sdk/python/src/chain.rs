@@ -35,6 +35,8 @@ enum Field {
     Named(Py<PyString>, bool),
     Computed(Py<PyAny>),
     Item(Form),
+    /// A record for Python, whose one field is the item, under the name of the field before.
+    Wrapped,
     Rest,
 }
 
@@ -72,6 +74,9 @@ impl Chain {
             let field = match (&**name, code.computed.bind(py).get_item(name)?) {
                 (_, Some(function)) if function.is_none() => Field::Item(Form::Plain),
                 (_, Some(function)) => Field::Computed(function.unbind()),
+                (CARRIED, _) if code.computed.bind(py).values().iter().any(|it| it.is_none()) => {
+                    Field::Wrapped
+                }
                 (CARRIED, _) => Field::Item(Form::Exact),
                 (REST, _) => Field::Rest,
                 _ => Field::Named(
@@ -139,8 +144,17 @@ impl Chain {
     #[inline]
     pub fn tuple<'a>(&self, item: &Bound<'_, PyAny>, buffer: &'a mut Buffer) -> PyResult<&'a [u8]> {
         let py = item.py();
-        if let [(name, Field::Item(form))] = &self.fields[..] {
-            let written = buffer.fill(|it| encode(item, *form, it).map_err(|it| inside(it, name)));
+        if let [(name, Field::Item(form)), rest @ ..] = &self.fields[..]
+            && let [] | [(_, Field::Wrapped)] = rest
+        {
+            let written = buffer.fill(|encoder| {
+                encode(item, *form, encoder).map_err(|it| inside(it, name))?;
+                rest.first().map_or(Ok(()), |_| {
+                    encoder.map(1);
+                    encoder.text(name);
+                    encode(item, Form::Exact, encoder).map_err(|it| it.inside(name))
+                })
+            });
             return written.map_err(|it| it.of(py, "a record"));
         }
         let record = match item.cast_exact::<PyDict>() {

@@ -98,15 +98,34 @@ impl Reader {
             && last == CARRIED
         {
             let value = ardea_transport::key::field(record.values(), before.len())?;
-            return decode(py, &mut Decoder::new(value), Form::Exact);
+            let mut inside = Decoder::new(value);
+            // Any map but one that stands for another type has only texts as keys.
+            return match inside.item()? {
+                Item::Map(len) if { inside }.text().is_some_and(|it| !it.starts_with('$')) => {
+                    let entries =
+                        std::iter::from_fn(|| Some((inside.text()?, inside.value().ok()?)));
+                    self.dict(py, entries.take(len), Form::Exact)
+                }
+                _ => decode(py, &mut Decoder::new(value), Form::Exact),
+            };
         }
+        self.dict(py, record.entries(), Form::Plain)
+    }
+
+    #[inline(always)]
+    fn dict<'py, 'a>(
+        &mut self,
+        py: Python<'py>,
+        entries: impl Iterator<Item = (&'a str, &'a [u8])>,
+        form: Form,
+    ) -> Result<Bound<'py, PyAny>> {
         let map = PyDict::new(py);
-        for (at, (name, value)) in record.entries().enumerate() {
+        for (at, (name, value)) in entries.enumerate() {
             if self.0.get(at).is_none_or(|it| it.0 != name) {
                 self.0.truncate(at);
                 self.0.push((name.to_owned(), PyString::intern(py, name).unbind()));
             }
-            map.set_item(&self.0[at].1, decode(py, &mut Decoder::new(value), Form::Plain)?)?;
+            map.set_item(&self.0[at].1, decode(py, &mut Decoder::new(value), form)?)?;
         }
         Ok(map.into_any())
     }

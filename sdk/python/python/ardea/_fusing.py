@@ -168,8 +168,9 @@ class Fusion:
         fields, time = group.layout.fields, group.keys.get("time")
         if isinstance(time, dict) and fields and time["field"] not in fields:
             group.layout = replace(group.layout, fields=[time["field"], *fields])
-        if last.into and not group.layout.computed and fields in (None, [last.into]):
-            group.layout = Layout([last.into], {last.into: None})
+        is_bare = fields in (None, [last.into], [last.into, CARRIED])
+        if last.into and is_bare and not group.layout.computed and last.into[0] != "$":
+            group.layout = Layout(fields or [last.into], {last.into: None})
 
     def _below(self, node: Node) -> Iterator[Node]:
         """Its readers, and those of the steps among them."""
