@@ -31,6 +31,16 @@ pub trait Spout: Sized {
         Ok(())
     }
 
+    /// Under exactly-once, called after `open` if the job has counted what an earlier copy of the
+    /// spout emitted, so that this one can go on from there. Without this method the job fails
+    /// then, since a spout that starts anew would have its tuples counted twice.
+    fn resume(&mut self, _context: &mut SpoutContext<Self>) -> Result<()> {
+        Err(Fatal::error(
+            "the spout starts anew in a job that has counted its earlier tuples, and it has no `resume` to go on \
+             from them; add one, make it a `Source`, or start again with `--fresh`",
+        ))
+    }
+
     /// Emits what there is, and says when to be called again.
     fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next>;
 

@@ -103,15 +103,12 @@ impl<S: Spout> SpoutLoop<'_, S> {
             (Trees::new(plan.ordinal(*instance), *incarnation, attempt.number), Pending::new());
         let sending =
             Sending { outbox, trees, complete: Vec::new(), untracked: false, dropped: 0, wakes: 0 };
+        let is_plain = pending.is_some();
         let mut this = SpoutLoop {
             spout,
             context: SpoutContext { sending },
             hooks,
-            next: if pending.is_some() && attempt.snapshot.finished {
-                Next::Done
-            } else {
-                Next::More
-            },
+            next: if is_plain && attempt.snapshot.finished { Next::Done } else { Next::More },
             pending: pending.unwrap_or(&mut fresh),
             max_pending: plan.settings.max_pending,
             pace: Pace::new(),
@@ -124,6 +121,10 @@ impl<S: Spout> SpoutLoop<'_, S> {
         };
         if !std::mem::replace(&mut this.pending.is_open, true) {
             this.spout.open(&mut this.context)?;
+            if is_plain && plan.is_checkpointed() && attempt.has_emitted && this.next != Next::Done
+            {
+                this.spout.resume(&mut this.context)?;
+            }
         }
         this.rewind(attempt.checkpoint)?;
         let ended = this.serve(plan.settings.message_timeout.filter(|_| !plan.is_checkpointed()));

@@ -75,6 +75,7 @@ impl Master {
             job: self.manifest.job.clone(),
             checkpoint: saved.checkpoint,
             snapshot: saved.part(component, index),
+            has_emitted: saved.counts.emitted > 0,
             shares: crate::assign::resume(
                 &self.stage.shares[at][index],
                 positions,

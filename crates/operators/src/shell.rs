@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ardea::encoding::{Emit, Encoded, Stream};
-use ardea::{Failure, Instance, Next, Spout, SpoutContext};
+use ardea::{Failure, Fatal, Instance, Next, Spout, SpoutContext};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -26,6 +26,8 @@ pub struct Shell {
     pub conf: Map<String, Value>,
     /// It is restarted when it has been silent for this long.
     pub timeout: Duration,
+    /// A spout that is started again goes on from where it was, by itself.
+    pub resumes: bool,
     /// The fields that a bolt is sent, unless all.
     pub input: Option<Vec<String>>,
     /// Its streams, unless they are those of a type.
@@ -35,9 +37,17 @@ pub struct Shell {
 impl Shell {
     /// One that runs in the current folder, and may be silent for 30 s.
     pub fn new(command: impl IntoIterator<Item: Into<String>>) -> Self {
-        let (command, (conf, input, streams)) =
+        let (command, (conf, resumes, input, streams)) =
             (command.into_iter().map(Into::into).collect(), Default::default());
-        Self { command, folder: ".".into(), conf, timeout: Duration::from_secs(30), input, streams }
+        Self {
+            command,
+            folder: ".".into(),
+            conf,
+            timeout: Duration::from_secs(30),
+            resumes,
+            input,
+            streams,
+        }
     }
 
     /// Makes a spout that emits `T`.
@@ -93,6 +103,15 @@ impl<T: Emit> Spout for ShellSpout<T> {
     fn open(&mut self, instance: &mut Instance) -> Result<()> {
         self.child = Some(self.shell.start::<T>(instance)?);
         self.set_active(true)
+    }
+
+    fn resume(&mut self, _: &mut SpoutContext<Self>) -> Result<()> {
+        self.shell.resumes.then_some(()).ok_or_else(|| {
+            Fatal::error(
+                "its program starts anew in a job that has counted its earlier tuples; add `resumes: true` if it \
+                 goes on from them by itself, or start again with `--fresh`",
+            )
+        })
     }
 
     fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {

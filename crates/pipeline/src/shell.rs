@@ -29,10 +29,14 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
         shell.conf.insert(entry.key.to_owned(), value.unwrap_or_else(|| text.into()));
     }
     if is_spout {
+        shell.resumes = draft.flag("resumes") == Some(true);
         let own = ["input", "by", "tick"].into_iter().find_map(|it| keys.get(it));
         return own.map_or(Some(Builtin::Shell(shell)), |it| {
             it.refuse_key("this is for a bolt; say what it reads with `from`")
         });
+    }
+    if let Some(own) = keys.get("resumes") {
+        return own.refuse_key("this is for a spout, which has no `from`");
     }
     let mut names = |key| match keys.get(key) {
         Some(list) => {

@@ -182,6 +182,7 @@ pub static USES: [Use; 18] = [
             ["input", "list", "The fields that it is sent, if not all"],
             ["by", "list", "Records that are equal in these fields go to one instance"],
             ["tick", "text", "The time between its tick tuples"],
+            ["resumes", "false|true", "A spout that is started again goes on by itself"],
             ["timeout", "text", "How long it may be silent"],
             ["conf", "map", "What it is given as Storm's configuration"],
         ],

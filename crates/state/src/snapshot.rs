@@ -85,6 +85,8 @@ pub struct Attempt {
     pub checkpoint: u64,
     /// Its part of that.
     pub snapshot: Snapshot,
+    /// Its component had emitted something by then.
+    pub has_emitted: bool,
     /// What it is to read, if it is a source.
     pub shares: Vec<Share>,
     /// The tuples to set aside, by their hashes, each with what it did to the instance.

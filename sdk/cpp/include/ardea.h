@@ -81,6 +81,8 @@ enum ArdeaEvent
   ARDEA_EVENT_ACK,
   // With the tuple's id.
   ARDEA_EVENT_FAIL,
+  // After `Open`, if the job has counted what an earlier copy of a spout emitted.
+  ARDEA_EVENT_RESUME,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -32,6 +32,8 @@ pub enum Event {
     Ack,
     /// With the tuple's id.
     Fail,
+    /// After `Open`, if the job has counted what an earlier copy of a spout emitted.
+    Resume,
 }
 
 /// A bolt or a spout. A function that returns false has called `ardea_raise`, or has seen another return false.
@@ -328,11 +330,9 @@ impl<S: State> Bolt for Object<S> {
 /// Marks the object of a spout.
 pub struct Spouting;
 
-impl Spout for Object<Spouting> {
-    type Out<'a> = Row<'a>;
-    type Id = i64;
-
-    fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {
+impl Object<Spouting> {
+    /// Tells it of an event, after `Open` if it is new, and says when it wants its next call.
+    fn turn(&mut self, event: Event, context: &mut SpoutContext<Self>) -> Result<Next> {
         let mut has_emitted = false;
         let (context, flag) = (std::ptr::from_mut(context), &raw mut has_emitted);
         let is_new = self.object.is_null();
@@ -340,11 +340,24 @@ impl Spout for Object<Spouting> {
             self.call((event, 0), std::ptr::null_mut(), Some(Context::Spout(context, flag)))
         };
         is_new.then(|| tell(Event::Open)).transpose()?;
-        Ok(match tell(Event::Next)? {
+        Ok(match tell(event)? {
             1 => Next::Done,
             _ if has_emitted => Next::More,
             _ => Next::Idle,
         })
+    }
+}
+
+impl Spout for Object<Spouting> {
+    type Out<'a> = Row<'a>;
+    type Id = i64;
+
+    fn resume(&mut self, context: &mut SpoutContext<Self>) -> Result<()> {
+        self.turn(Event::Resume, context).map(drop)
+    }
+
+    fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {
+        self.turn(Event::Next, context)
     }
 
     fn ack(&mut self, id: i64) -> Result<()> {

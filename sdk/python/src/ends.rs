@@ -36,14 +36,19 @@ impl<const N: usize> End<N> {
     }
 }
 
-pub type Spouting = End<3>;
+pub type Spouting = End<4>;
 
 impl Spout for Spouting {
     type Out<'a> = Values<'a>;
     type Id = Py<PyAny>;
 
     fn open(&mut self, instance: &mut Instance) -> Result<()> {
-        self.0.open(instance, ["next", "ack", "fail"]).map(|it| self.1 = Some(it))
+        self.0.open(instance, ["next", "ack", "fail", "resume"]).map(|it| self.1 = Some(it))
+    }
+
+    fn resume(&mut self, context: &mut SpoutContext<Self>) -> Result<()> {
+        let (caller, [.., resume]) = self.opened();
+        enter(|py| caller.call(py, (context, None), |it| resume.call1(py, (it,)).map(drop)))
     }
 
     fn next(&mut self, context: &mut SpoutContext<Self>) -> Result<Next> {

@@ -105,6 +105,29 @@ def test_async_calls_are_bounded_and_keep_their_order():
     assert [(it["reason"], it["record"]) for it in results.dead_letters] == [("five", 5)]
 
 
+def test_a_spout_that_starts_anew_must_say_where_it_goes_on():
+    class Mortal(ardea.Spout):
+        def __init__(self):
+            self.unsent = [1]
+
+        def resume(self, context):
+            self.unsent = [2]
+
+        def next(self, context):
+            if self.unsent:
+                context.emit(n := self.unsent.pop(), id=n)
+                return n == 2
+
+        def ack(self, n):
+            if n == 1:
+                raise RuntimeError
+
+    assert collect(ardea.Topology("test").spout(Mortal())) == [1, 2]
+    del Mortal.resume
+    with pytest.raises(ardea.JobError, match="has no `resume`"):
+        collect(ardea.Topology("test").spout(Mortal()))
+
+
 def test_a_spout_sends_again_what_fails(tmp_path):
     class Numbers(ardea.Spout):
         def __init__(self):

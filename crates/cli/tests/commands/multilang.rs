@@ -89,6 +89,11 @@ out: {use: stdout, from: batches}",
     }
     until(|| home.path("acked").exists());
     assert_eq!(total, 500);
+    run.kill("numbers[0]");
+    run.end().expect(1, &["starts anew", "`resumes: true`"]);
+    let yaml = std::fs::read_to_string(home.path("job.yaml")).unwrap();
+    home.write("job.yaml", yaml.replace("Numbers],", "Numbers], resumes: true,"));
+    assert_ne!(home.start("job.yaml").numbers(1), [0]);
     home.job("numbers: {use: shell, command: nowhere}");
     home.ardea("run job.yaml --name other").expect(1, &["can't start `nowhere`"]);
 }

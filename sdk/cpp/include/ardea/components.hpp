@@ -186,6 +186,12 @@ struct Spout {
     using Context = ardea::Context<Out>;
 
     void open(Context& /*context*/) {}
+    // Called after `open` if the job has counted what an earlier copy emitted.
+    void resume(Context& /*context*/) {
+        throw Fatal(
+            "the spout starts anew in a job that has counted its earlier tuples, and it has no "
+            "`resume` to go on from them; add one, or start again with `--fresh`");
+    }
     void ack(std::int64_t /*id*/) {}
     // `next` is called soon after, and can emit the tuple again.
     void fail(std::int64_t /*id*/) {
@@ -292,6 +298,8 @@ struct Calls {
         switch (event) {
             case ARDEA_EVENT_OPEN:
                 return spout.open(context);
+            case ARDEA_EVENT_RESUME:
+                return spout.resume(context);
             case ARDEA_EVENT_ACK:
                 return spout.ack(number);
             case ARDEA_EVENT_FAIL:

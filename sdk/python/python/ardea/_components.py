@@ -98,6 +98,13 @@ class Spout(Component, ABC):
     def next(self, context: Context, /) -> bool | None:
         """Emits what there is now. It returns `True` once the input has ended."""
 
+    def resume(self, context: Context, /) -> None:
+        """Called after `open` if the job has counted what an earlier copy emitted."""
+        raise Fatal(
+            "the spout starts anew in a job that has counted its earlier records, and it has no "
+            "`resume` to go on from them; add one, make it a `Source`, or start again with `--fresh`"
+        )
+
     def ack(self, id: Any, /) -> None:
         """Called when the record with this id, and all that came of it, have been processed."""
 
