@@ -57,7 +57,7 @@ pub struct Steps<const PASSES: bool>(Arc<Chain>, Reader, Buffer);
 
 impl<const PASSES: bool> Steps<PASSES> {
     pub fn new(loaded: &Loaded) -> Self {
-        Self(loaded.chain.clone(), Reader::default(), Buffer::default())
+        Self(loaded.chain.clone(), loaded.chain.reader(PASSES), Buffer::default())
     }
 }
 
@@ -94,7 +94,7 @@ impl Batches {
         let (function, tickets) =
             (Python::attach(|py| function.clone_ref(py)), is_acked.then(Vec::new));
         Self {
-            steps: Steps::new(loaded),
+            steps: Steps(loaded.chain.clone(), Reader::default(), Buffer::default()),
             function,
             size: *size,
             items: Vec::new(),
@@ -233,7 +233,9 @@ impl<S: State> Bolt for Class<S> {
     type State = S;
 
     fn open(&mut self, context: &mut Context<Self>) -> Result<()> {
-        self.loaded.open(context, METHODS).map(|it| self.opened = Some(it))
+        let (_, methods, _) = self.opened.insert(self.loaded.open(context, METHODS)?);
+        self.reader = Reader::only_for([&methods[const { method("_execute") }]], 0);
+        Ok(())
     }
 
     fn execute(

@@ -92,6 +92,17 @@ impl Chain {
         Ok(Self { steps: steps.collect(), fields, is_whole: code.optional.is_none(), takes_line })
     }
 
+    /// What makes the items that enter. If it `passes` tuples, one that has come through every filter goes no further.
+    pub fn reader(&self, passes: bool) -> Reader {
+        let functions =
+            self.steps.iter().map(|(Step::Map(it) | Step::Filter(it) | Step::FlatMap(it))| it);
+        match self.steps.iter().position(|it| !matches!(it, Step::Filter(_))) {
+            Some(last) => Reader::only_for(functions.take(last + 1), 0),
+            None if passes => Reader::only_for(functions, 0),
+            None => Reader::default(),
+        }
+    }
+
     /// The step at which a record enters, and its item there.
     #[inline]
     pub fn enter<'py>(

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use ardea_instance::Record;
 use ardea_instance::encoding::{Decoder, Item};
 use ardea_instance::hosting::{CARRIED, MAX_DEPTH};
+use ardea_transport::bytes::same;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
@@ -11,12 +12,16 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use crate::encode::Form;
 use crate::errors::helper;
 
+#[inline(always)]
 pub fn decode<'py>(
     py: Python<'py>,
     decoder: &mut Decoder<'_>,
     form: Form,
 ) -> Result<Bound<'py, PyAny>> {
-    nested(py, decoder, form, 0)
+    match decoder.text() {
+        Some(text) => Ok(PyString::new(py, text).into_any()),
+        None => nested(py, decoder, form, 0),
+    }
 }
 
 fn nested<'py>(
@@ -87,29 +92,50 @@ pub fn key<'py>(py: Python<'py>, key: &[u8]) -> Result<Vec<Bound<'py, PyAny>>> {
     Ok(fields)
 }
 
-/// Makes items of records. It keeps the names that it last saw at each position, with their hashes.
+/// Makes items of records.
 #[derive(Default)]
-pub struct Reader(Vec<(String, Py<PyString>)>);
+pub struct Reader {
+    /// The names that it last saw at each position, with their hashes.
+    names: Vec<(String, Py<PyString>)>,
+    /// The only fields that can be looked at, if that is known.
+    wanted: Option<Vec<String>>,
+}
 
 impl Reader {
+    /// For items that go nowhere but to these functions, as the argument at a position.
+    pub fn only_for<'a>(
+        functions: impl IntoIterator<Item = &'a Py<PyAny>>,
+        position: usize,
+    ) -> Self {
+        let fields = |function| {
+            Python::attach(|py| {
+                helper!(py, "_reads", "fields_read")?.call1((function, position))?.extract()
+            })
+        };
+        let all = functions.into_iter().map(|it| fields(it).unwrap_or_default());
+        let wanted = all.collect::<Option<Vec<Vec<String>>>>().map(|it| it.concat());
+        Self { wanted, ..Self::default() }
+    }
+
     #[inline]
     pub fn item<'py>(&mut self, py: Python<'py>, record: Record<'_>) -> Result<Bound<'py, PyAny>> {
-        if let [before @ .., last] = record.fields()
-            && last == CARRIED
-        {
-            let value = ardea_transport::key::field(record.values(), before.len())?;
-            let mut inside = Decoder::new(value);
-            // Any map but one that stands for another type has only texts as keys.
-            return match inside.item()? {
-                Item::Map(len) if { inside }.text().is_some_and(|it| !it.starts_with('$')) => {
-                    let entries =
-                        std::iter::from_fn(|| Some((inside.text()?, inside.value().ok()?)));
-                    self.dict(py, entries.take(len), Form::Exact)
-                }
-                _ => decode(py, &mut Decoder::new(value), Form::Exact),
-            };
+        if self.wanted.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(py.None().into_bound(py));
         }
-        self.dict(py, record.entries(), Form::Plain)
+        let (key, mut item) = match record.fields() {
+            [key @ .., last] if last == CARRIED => (key, Decoder::new(record.values())),
+            _ => return self.dict(py, record.entries(), Form::Plain),
+        };
+        key.iter().try_for_each(|_| item.value().map(drop))?;
+        let mut inside = item;
+        match inside.item()? {
+            // Any map but one that stands for another type has only texts as keys.
+            Item::Map(len) if { inside }.text().is_some_and(|it| !it.starts_with('$')) => {
+                let entries = (0..len).map_while(|_| Some((inside.text()?, inside.value().ok()?)));
+                self.dict(py, entries, Form::Exact)
+            }
+            _ => decode(py, &mut item, Form::Exact),
+        }
     }
 
     #[inline(always)]
@@ -119,13 +145,19 @@ impl Reader {
         entries: impl Iterator<Item = (&'a str, &'a [u8])>,
         form: Form,
     ) -> Result<Bound<'py, PyAny>> {
-        let map = PyDict::new(py);
-        for (at, (name, value)) in entries.enumerate() {
-            if self.0.get(at).is_none_or(|it| it.0 != name) {
-                self.0.truncate(at);
-                self.0.push((name.to_owned(), PyString::intern(py, name).unbind()));
+        let (map, Self { names, wanted }) = (PyDict::new(py), self);
+        let is = |known: &String, name: &str| same(known.as_bytes(), name.as_bytes());
+        let mut at = 0;
+        for (name, value) in entries {
+            if wanted.as_ref().is_some_and(|all| !all.iter().any(|it| is(it, name))) {
+                continue;
             }
-            map.set_item(&self.0[at].1, decode(py, &mut Decoder::new(value), form)?)?;
+            if names.get(at).is_none_or(|it| !is(&it.0, name)) {
+                names.truncate(at);
+                names.push((name.to_owned(), PyString::intern(py, name).unbind()));
+            }
+            map.set_item(&names[at].1, decode(py, &mut Decoder::new(value), form)?)?;
+            at += 1;
         }
         Ok(map.into_any())
     }

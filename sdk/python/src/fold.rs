@@ -33,7 +33,14 @@ pub struct Reduce<'a> {
 
 impl<'a> Reduce<'a> {
     pub fn new(loaded: &'a Loaded, folding: &'a Folding) -> Self {
-        Self { loaded, folding, reader: Reader::default(), buffer: Buffer::default(), tried: 0 }
+        let reader = folding.initial.as_ref().map(|_| Reader::only_for([&folding.add], 1));
+        Self {
+            loaded,
+            folding,
+            reader: reader.unwrap_or_default(),
+            buffer: Buffer::default(),
+            tried: 0,
+        }
     }
 }
 

@@ -4,10 +4,12 @@ import operator
 import threading
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 import ardea
 import pytest
 from ardea._fusing import _mirrored
+from ardea._reads import fields_read
 from ardea._topology import Items
 from ardea.testing import BoltTest, collect
 
@@ -103,6 +105,77 @@ def test_async_calls_are_bounded_and_keep_their_order():
     results = collect(topology.read_items(range(200)).map_async(call, concurrency=8))
     assert results == [(n, 8) for n in range(200) if n != 5]
     assert [(it["reason"], it["record"]) for it in results.dead_letters] == [("five", 5)]
+
+
+def test_records_keep_their_own_fields_as_shapes_change():
+    random = Random(1)
+    shapes = ["", "a", "abcdefg", "abcdef", "abcdefgh", "bacdefg", ["$a", *"abcdef"], ["$tuple"]]
+    records = [{it: (n, it) for it in random.choice(shapes)} for n in range(500)]
+    stream = ardea.Topology("test").read_items(records).map_batch(list)
+    assert collect(stream.map(repr)) == list(map(repr, records))
+
+
+def rebinds(it):
+    it = it["a"]
+    return it["b"]
+
+
+def stores(it):
+    it["a"] = 1
+    return it["b"]
+
+
+@pytest.mark.parametrize(
+    ("function", "fields"),
+    [
+        (lambda it: 1, set()),
+        (lambda it: it["a"] > 0 and it["b"]["c"], {"a", "b"}),
+        (lambda it, n=1: (n, it["a"], it.get("b"), it.get("c", 0), it.get("d", None)), set("abcd")),
+        (lambda it: [it["a"] for _ in "ab"], {"a"}),
+        (lambda it: it, None),
+        (lambda it: len(it), None),
+        (lambda it: it[0], None),
+        (lambda it, name="a": it[name], None),
+        (lambda it: it["a" if it["b"] else "c"], None),
+        (lambda it: it.get("a" if it["b"] else "c"), None),
+        (lambda it: (it, it["a"]), None),
+        (lambda it: (it or {})["a"], None),
+        (lambda it: lambda: it["a"], None),
+        (lambda it: locals(), None),
+        (lambda it: "x > @it['a']", None),
+        (lambda *all: all[0]["a"], None),
+        (operator.itemgetter("a"), None),
+        (rebinds, None),
+        (stores, None),
+    ],
+)
+def test_only_a_function_that_names_its_fields_is_given_fewer(function, fields):
+    found = fields_read(function, 0)
+    assert (found if found is None else set(found)) == fields
+
+
+def test_a_record_is_whole_after_functions_that_read_part_of_it(tmp_path):
+    rows = [{"k": n % 2, "a": n, "b": [n], **({"c": 1} if n % 3 else {})} for n in range(20)]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(it) + "\n" for it in rows))
+    expected = [it for it in rows if it["a"] > 4 and "c" in it]
+
+    def kept():
+        records = ardea.Topology("test").read_file(str(tmp_path / "in.jsonl"))
+        return records.filter(lambda it: it["a"] > 4).filter(lambda it: it.get("c"))
+
+    assert collect(kept()) == expected
+    assert collect(kept().map(lambda it: it["b"])) == [it["b"] for it in expected]
+    sums = collect(kept().key_by("k").fold(list, lambda all, it: all + it["b"]))
+    assert {it["k"]: it["value"] for it in sums} == {
+        k: [it["a"] for it in expected if it["k"] == k] for k in (0, 1)
+    }
+
+
+def test_a_word_reaches_a_bolt_as_a_record_with_its_own_type():
+    items = ["a", (1, "b"), 3]
+    words = ardea.Topology("test").read_items([items]).flat_map(list, into="word")
+    seen = words.key_by("word").map_with_state(int, lambda state, it: (state, repr(it)))
+    assert sorted(collect(seen)) == sorted(repr({"word": it}) for it in items)
 
 
 def test_a_spout_that_starts_anew_must_say_where_it_goes_on():
