@@ -160,6 +160,7 @@ impl Bolt for CountInMap {
     type Out<'a> = Total<'a>;
     type State = ();
 
+    #[inline]
     fn execute(&mut self, input: Word, _: &mut (), _: &mut Context<Self>) -> Result<()> {
         match self.0.get_mut(input.word) {
             Some(count) => *count += 1,

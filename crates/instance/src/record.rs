@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use ardea_plan::suggest;
+use ardea_transport::bytes::same;
 use ardea_transport::{Decoder, Encoder, Item, key};
 use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 use serde_json::value::RawValue;
@@ -72,7 +73,7 @@ impl<'a> Record<'a> {
         let mut entries = self.entries();
         while entries.left == 0 {
             match entries.next()? {
-                (own, value) if own == name => return Some(value),
+                (own, value) if same(own.as_bytes(), name.as_bytes()) => return Some(value),
                 _ => {}
             }
         }
@@ -80,7 +81,7 @@ impl<'a> Record<'a> {
         for _ in 0..entries.left {
             let (key, value) = (entries.values.value().ok()?, entries.values.value().ok()?);
             let is_short = key.len() == name.len() + 1 && key[0] & 0xe0 == 0xa0;
-            if is_short && key[1..] == *name.as_bytes()
+            if is_short && same(&key[1..], name.as_bytes())
                 || key.len() > 32 && Decoder::new(key).text() == Some(name)
             {
                 return Some(value);

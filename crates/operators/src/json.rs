@@ -108,7 +108,17 @@ impl Parse for Row {
     fn object(&mut self, json: &str) -> serde_json::Result<&Encoded> {
         self.clear();
         Scanner::read(json, |it| {
-            it.fields(|name, value| self.put(name, |bytes| value.pack(1, bytes))).map(drop)
+            it.fields(
+                #[inline(always)]
+                |name, value| {
+                    self.put(
+                        name,
+                        #[inline(always)]
+                        |bytes| value.pack(1, bytes),
+                    )
+                },
+            )
+            .map(drop)
         })?;
         Ok(self.finish())
     }
@@ -153,21 +163,27 @@ pub(crate) fn pack_text(text: &str, bytes: &mut Vec<u8>) {
         len @ ..32 => bytes.push(0xa0 | len as u8),
         len => drop(rmp::encode::write_str_len(bytes, len as u32)),
     }
-    bytes.extend_from_slice(text.as_bytes());
+    ardea_transport::bytes::append(text.as_bytes(), bytes);
 }
 
 /// Appends a number that is valid JSON.
 #[inline(always)]
 pub(crate) fn pack_number(digits: &str, bytes: &mut Vec<u8>) {
-    let (mut room, start) = ([0; 16], bytes.len());
-    let len = match digits.parse() {
-        Ok(number) => Encoder::fill(&mut room, |it| it.unsigned(number)),
+    match digits.parse() {
+        Ok(number) => pack_small(bytes, |it| it.unsigned(number)),
         Err(_) if let Ok(number @ ..0) = digits.parse() => {
-            Encoder::fill(&mut room, |it| it.signed(number))
+            pack_small(bytes, |it| it.signed(number))
         }
-        Err(_) => return Encoder::append(bytes, |it| it.decimal(digits)),
-    };
-    bytes.extend_from_slice(&room);
+        Err(_) => Encoder::append(bytes, |it| it.decimal(digits)),
+    }
+}
+
+/// Appends a value of at most 16 bytes.
+#[inline(always)]
+pub(crate) fn pack_small(bytes: &mut Vec<u8>, encode: impl Fn(&mut Encoder<'_>)) {
+    let start = bytes.len();
+    bytes.extend_from_slice(&[0; 16]);
+    let len = Encoder::fill(&mut bytes[start..], encode);
     bytes.truncate(start + len);
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ardea::encoding::Encoded;
 use ardea::hosting::REST;
+use ardea_transport::bytes::{append, same};
 use serde::{Deserialize, Serialize};
 
 /// The encoding of null.
@@ -65,8 +66,10 @@ impl Row {
     #[inline(always)]
     pub fn put<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let Buffers { named, ranges, next, rest, others, .. } = &mut *self.buffers;
-        let expected = self.fields.get(*next).is_some_and(|it| it == name).then_some(*next);
-        let Some(at) = expected.or_else(|| self.fields.iter().position(|it| it == name)) else {
+        let is_it = |field: &String| same(field.as_bytes(), name.as_bytes());
+        let is_next = self.fields.get(*next).is_some_and(is_it);
+        let Some(at) = (if is_next { Some(*next) } else { self.fields.iter().position(is_it) })
+        else {
             crate::json::pack_text(name, rest);
             *others += 1;
             return write(rest);
@@ -79,7 +82,7 @@ impl Row {
     /// Gives a field an encoded value.
     #[inline]
     pub fn set(&mut self, name: &str, value: &[u8]) {
-        self.put(name, |bytes| bytes.extend_from_slice(value));
+        self.put(name, |bytes| append(value, bytes));
     }
 
     /// The tuple.
@@ -87,7 +90,7 @@ impl Row {
     pub fn finish(&mut self) -> &Encoded {
         let Buffers { tuple, named, ranges, rest, others, .. } = &mut *self.buffers;
         tuple.values.clear();
-        ranges.iter().for_each(|it| tuple.values.extend_from_slice(&named[it.clone()]));
+        ranges.iter().for_each(|it| append(&named[it.clone()], &mut tuple.values));
         if self.is_open {
             match *others {
                 len @ ..16 => tuple.values.push(0x80 | len as u8),

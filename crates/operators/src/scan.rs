@@ -8,7 +8,7 @@ use serde::de::{Deserialize, Error, IgnoredAny};
 use serde_json::de::StrRead;
 use serde_json::{Deserializer, Result};
 
-use crate::json::{pack_number, pack_text, unquote};
+use crate::json::{pack_number, pack_small, pack_text, unquote};
 
 /// How deep lists and objects may lie inside each other.
 const MAX_DEPTH: usize = 127;
@@ -175,6 +175,11 @@ impl<'a> Scanner<'a> {
     pub fn pack(&mut self, depth: usize, bytes: &mut Vec<u8>) -> Option<()> {
         match self.peek()? {
             b'"' => pack_text(&self.text()?, bytes),
+            b'0'..=b'9' if let Some(number) = self.whole() => pack_small(
+                bytes,
+                #[inline(always)]
+                |it| it.unsigned(number),
+            ),
             b'-' | b'0'..=b'9' => pack_number(self.value()?, bytes),
             first @ (b'[' | b'{') => self.pack_many(first == b'[', depth + 1, bytes)?,
             _ => {

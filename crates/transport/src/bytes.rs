@@ -47,6 +47,22 @@ fn padded(bytes: &[u8]) -> u128 {
     u128::from_le_bytes(padded)
 }
 
+/// Whether two values are equal.
+#[inline(always)]
+pub fn same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len()
+        && short(one).map_or_else(|| one == other, |one| Some(one) == short(other))
+}
+
+/// Appends a value.
+#[inline(always)]
+pub fn append(value: &[u8], bytes: &mut Vec<u8>) {
+    let Some(short) = short(value) else { return bytes.extend_from_slice(value) };
+    let len = bytes.len() + value.len();
+    bytes.extend_from_slice(&short.to_le_bytes());
+    bytes.truncate(len);
+}
+
 /// The bytes as text, if they are UTF-8.
 #[inline(always)]
 pub fn text(bytes: &[u8]) -> Option<&str> {

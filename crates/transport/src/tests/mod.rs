@@ -148,6 +148,12 @@ proptest! {
         prop_assert_eq!(bytes::text(placed), str::from_utf8(&bytes).ok());
         let number = || bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte));
         prop_assert_eq!(bytes::short(placed), (bytes.len() < 16).then(number));
+        let mut twice = bytes.clone();
+        bytes::append(placed, &mut twice);
+        prop_assert_eq!(&twice, &bytes.repeat(2));
+        for other in twice.windows(bytes.len().max(1)) {
+            prop_assert_eq!(bytes::same(placed, other), placed == other);
+        }
     }
 
     #[test]
