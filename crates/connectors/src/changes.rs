@@ -162,8 +162,8 @@ impl Task {
 
 /// A table on some kind of server.
 pub trait Database: Clone + Serialize + Send + Sync + 'static {
-    /// Its columns, unless it can't be read or followed.
-    fn columns(&self, follows: bool) -> impl Future<Output = Result<Vec<String>>>;
+    /// Its columns and the positions of the primary key's, unless it can't be read or followed.
+    fn columns(&self, follows: bool) -> impl Future<Output = Result<(Vec<String>, Vec<usize>)>>;
     /// Copies the table unless that has been done, and then follows the log if it is to.
     fn feed(&self, task: &Task) -> impl Future<Output = Result<()>>;
     /// Whether following it keeps something on the server.
@@ -223,8 +223,8 @@ impl<D: Database, P> Changes<D, P> {
         Self { follows: false, ..self }
     }
 
-    /// Asks the server for the table's columns, and checks that it can be read.
-    pub fn columns(&self) -> Result<Vec<String>> {
+    /// Asks the server for the table's columns and the positions of the primary key's, and checks that it can be read.
+    pub fn columns(&self) -> Result<(Vec<String>, Vec<usize>)> {
         runtime()?.block_on(self.database.columns(self.follows))
     }
 }

@@ -19,17 +19,34 @@ fn table<T>(draft: &mut Draft<'_>, new: fn(&str, &str) -> anyhow::Result<T>) -> 
 
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 fn changes<D: Database>(draft: &mut Draft<'_>, mut source: Changes<D>) -> Option<Changes<D>> {
-    if draft.flag("follow") == Some(false) {
+    let follows = draft.flag("follow") != Some(false);
+    if !follows {
         draft.define("follow", false);
         source = source.once();
     }
     let at = draft.keys.get("table")?;
-    let mut columns = draft.ask(source.columns(), at)?;
+    let (mut columns, key) = draft.ask(source.columns(), at)?;
+    let changing = columns.iter().enumerate().filter(|it| follows && !key.contains(&it.0));
+    let changing = Vec::from_iter(changing.map(|it| it.1.clone()));
     columns.extend((!columns.is_empty()).then(|| ardea_connectors::OPERATION.to_owned()));
     let source = source.read_as(draft.build(columns, false));
-    draft.schema.as_mut()?.is_sure = true;
+    let schema = draft.schema.as_mut()?;
+    (schema.is_sure, schema.changing) = (true, changing);
     draft.check_time();
     draft.list(&source, at).map(|()| source)
+}
+
+/// Refuses a sink's `key` that an update can change, since nothing would delete the row under the old one.
+#[cfg(any(feature = "postgres", feature = "redis"))]
+fn check_key<'a>(draft: &Draft<'_>, mut key: impl Iterator<Item = &'a String>) -> Option<()> {
+    let (name, input) = key.find_map(|name| {
+        Some((name, draft.inputs.iter().find(|it| it.schema.changing.contains(name))?))
+    })?;
+    draft.keys.get("key")?.refuse(format!(
+        "`{}` has a table's changes, and `{name}` isn't from its primary key, so updates and deletes would \
+         leave old rows behind; use the primary key as the `key`, or read the table once with `follow: false`",
+        input.name
+    ))
 }
 
 #[cfg(feature = "mysql")]
@@ -52,6 +69,7 @@ pub fn postgres_read(draft: &mut Draft<'_>) -> Option<Builtin> {
 pub fn postgres_write(draft: &mut Draft<'_>) -> Option<Builtin> {
     let key = draft.keys.get("key").into_iter().flat_map(|it| it.each());
     let key = Vec::from_iter(key.filter_map(|it| draft.check_field(it.text()?, it)));
+    check_key(draft, key.iter());
     let table = table(draft, ardea_connectors::postgres::Table::new)?;
     draft.define("url", table.server());
     let fields = Vec::from_iter(draft.inputs.iter().flat_map(|it| it.schema.seen.clone()));
@@ -75,6 +93,9 @@ pub fn redis_write(draft: &mut Draft<'_>) -> Option<Builtin> {
     }
     let writer = url?.accept(redis::Writer::new(&url?.text()?, &pattern, kind))?;
     writer.key_fields().for_each(|it| drop(draft.check_field(it.clone(), key)));
+    if [Hash, String].contains(&kind) {
+        check_key(draft, writer.key_fields());
+    }
     draft.define("url", writer.server());
     draft.define("key", pattern);
     draft.is_final.then(|| draft.ask(writer.check(), url?));

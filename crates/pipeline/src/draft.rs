@@ -24,11 +24,13 @@ pub struct Schema {
     pub is_sure: bool,
     /// The fields that the sample has only text or only numbers in.
     pub types: BTreeMap<String, Type>,
+    /// In a table's changes, the fields that an update can change: those not from the primary key alone.
+    pub changing: Vec<String>,
 }
 
 impl Schema {
     pub fn closed(fields: Vec<String>) -> Self {
-        Self { seen: fields.clone(), fields, is_sure: true, types: BTreeMap::new() }
+        Self { seen: fields.clone(), fields, is_sure: true, ..Self::default() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -156,7 +158,7 @@ impl Draft<'_> {
         Row::new(
             &self
                 .schema
-                .insert(Schema { fields, seen, is_sure: is_closed, types: BTreeMap::new() })
+                .insert(Schema { fields, seen, is_sure: is_closed, ..Schema::default() })
                 .fields,
         )
     }

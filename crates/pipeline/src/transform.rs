@@ -162,8 +162,19 @@ impl Transform {
             .flat_map(|it| it.types.clone())
             .filter(|it| !self.set.names.contains(&it.0))
             .collect();
+        let mut changing = Vec::from_iter(schemas().flat_map(|it| it.changing.clone()));
+        changing.retain(|_| !self.drop.contains(&operation));
+        for (name, text) in self.set.names.iter().zip(&self.set.texts) {
+            let changes = Expression::new(text, &[], true)
+                .is_ok_and(|it| it.fields.iter().any(|it| changing.contains(it)));
+            changing.retain(|it| it != name);
+            changing.extend(changes.then(|| name.clone()));
+        }
         self.row = Some(draft.build(seen, is_closed));
-        draft.schema.as_mut().map(|it| (it.is_sure, it.types) = (is_sure, types))
+        draft
+            .schema
+            .as_mut()
+            .map(|it| (it.is_sure, it.types, it.changing) = (is_sure, types, changing))
     }
 
     /// Checks it once, and gives what builds a bolt for each attempt.
@@ -262,6 +273,7 @@ pub fn split(draft: &mut Draft<'_>) -> Option<Builtin> {
         .fields
         .iter_mut()
         .chain(&mut schema.seen)
+        .chain(&mut schema.changing)
         .filter(|it| **it == name)
         .for_each(|it| it.clone_from(&into));
     draft.define("field", &name);

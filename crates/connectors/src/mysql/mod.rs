@@ -252,10 +252,10 @@ impl Table {
 }
 
 impl Database for Table {
-    async fn columns(&self, follows: bool) -> Result<Vec<String>> {
+    async fn columns(&self, follows: bool) -> Result<(Vec<String>, Vec<usize>)> {
         let (connection, table) = self.inspect(follows).await.map_err(|it| self.explain(it))?;
         let _ = connection.disconnect().await;
-        Ok(table.columns.into_iter().map(|it| it.name).collect())
+        Ok((table.columns.into_iter().map(|it| it.name).collect(), table.key))
     }
 
     async fn feed(&self, task: &Task) -> Result<()> {

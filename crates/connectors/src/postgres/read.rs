@@ -337,9 +337,9 @@ impl Table {
 impl Database for Table {
     const KEEPS: bool = true;
 
-    async fn columns(&self, follows: bool) -> Result<Vec<String>> {
+    async fn columns(&self, follows: bool) -> Result<(Vec<String>, Vec<usize>)> {
         let (_, table) = self.inspect(follows).await.map_err(|it| self.explain(it))?;
-        Ok(table.columns.into_iter().map(|it| it.name).collect())
+        Ok((table.columns.into_iter().map(|it| it.name).collect(), table.key))
     }
 
     async fn feed(&self, task: &Task) -> Result<()> {

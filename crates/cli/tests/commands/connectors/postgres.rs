@@ -192,6 +192,32 @@ fn mistakes_are_refused_at_once_on_postgres() {
 }
 
 #[test]
+fn a_copy_is_keyed_only_by_the_primary_key_on_postgres() {
+    let (home, server) = (Home::new(), Postgres::start().unwrap());
+    sql(
+        &server,
+        "CREATE TABLE users (id int PRIMARY KEY, email text); CREATE TABLE copy (id int, email text UNIQUE)",
+    );
+    let url = &server.url;
+    let job = |follow: bool, map: &str| {
+        format!(
+            "in: {{use: postgres.read, url: '{url}', table: users, follow: {follow}}}
+             made: {{use: map, from: in, {map}}}
+             out: {{use: postgres.write, from: made, url: '{url}', table: copy, key: email}}"
+        )
+    };
+    for map in ["keep: [id, email]", "set: {id: email, email: id}"] {
+        home.refuses(&job(true, map), &["`email` isn't from its primary key"]);
+    }
+    for (follow, map) in
+        [(false, "keep: email"), (true, "set: {email: id + 1}"), (true, "drop: _op")]
+    {
+        home.job(&job(follow, map));
+        home.ardea("check job.yaml").expect(0, &[]);
+    }
+}
+
+#[test]
 fn a_stream_is_joined_to_a_table_that_changes_on_postgres() {
     let (home, server) = (Home::new(), Postgres::start().unwrap());
     sql(
