@@ -143,13 +143,22 @@ impl Table {
                 ": `{name}` needs a primary key and InnoDB, so that a copy is consistent and can be resumed"
             )));
         }
-        Ok(Description {
-            columns: fields.iter().map(Field::column).collect::<Result<_>>()?,
-            database,
-            name,
-            fields,
-            key,
-        })
+        let columns = fields.iter().map(Field::column).collect::<Result<_>>()?;
+        let mut table = Description { columns, database, name, fields, key };
+        // MariaDB's JSON is a `longtext` with a check. How names are quoted in that depends on settings.
+        if table.fields.iter().any(|it| it.base == "longtext") {
+            let shown: Option<(Vec<u8>, Vec<u8>)> =
+                connection.query_first(format!("SHOW CREATE TABLE {}", table.quoted())).await?;
+            let bare = |text: &str| text.replace(['`', '"'], "");
+            let shown = bare(&String::from_utf8_lossy(&shown.unwrap_or_default().1));
+            for (field, column) in table.fields.iter().zip(&mut table.columns) {
+                let check = format!("CHECK (json_valid({}))", bare(&field.name));
+                if field.base == "longtext" && shown.contains(&check) {
+                    column.kind = Kind::Json;
+                }
+            }
+        }
+        Ok(table)
     }
 
     /// Connects, and refuses a table that can't be read without gaps.
