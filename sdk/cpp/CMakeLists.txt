@@ -25,3 +25,10 @@ target_include_directories(ardea INTERFACE include)
 target_compile_features(ardea INTERFACE cxx_std_23)
 target_link_libraries(ardea INTERFACE "${library}" Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_options(ardea INTERFACE LINKER:--gc-sections)
+
+# A cluster's hosts may have an older libstdc++, or none.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" ARDEA_STATIC_RUNTIME)
+if(ARDEA_STATIC_RUNTIME)
+    target_link_options(ardea INTERFACE -static-libstdc++ -static-libgcc)
+endif()

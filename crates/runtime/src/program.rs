@@ -117,8 +117,10 @@ impl Program {
             if path == ardea {
                 return Ok(there.into());
             }
-            // Java wants that ending, and nothing else minds it.
-            let name = format!("file-{files}.jar");
+            // Java wants that ending.
+            let is_jar =
+                Path::new(path).extension().is_some_and(|it| it.eq_ignore_ascii_case("jar"));
+            let name = format!("file-{files}{}", if is_jar { ".jar" } else { "" });
             files += 1;
             copy(Path::new(path), &name)
         })
@@ -147,7 +149,14 @@ impl Program {
                 Stdio::inherit()
             });
         }
-        let explain = |it| io::Error::other(format!("`{}`: {it}", self.path.display()));
+        let explain = |it: io::Error| {
+            let cure = if self.is_installed && it.kind() == io::ErrorKind::NotFound {
+                "; install it on every host, or name another Python with `--python` or `--python-env`"
+            } else {
+                ""
+            };
+            io::Error::other(format!("`{}`: {it}{cure}", self.path.display()))
+        };
         Process::watch(process::spawn(command).map_err(explain)?, patience)
     }
 

@@ -205,6 +205,9 @@ pub(crate) const KILLED: &str = "its process was killed (SIGKILL), by hand or fo
 /// Why a process died, in words.
 pub fn explain(status: ExitStatus) -> String {
     match (status.signal(), status.code()) {
+        (_, Some(127)) => {
+            "its process exited with status 127 (its host may lack a library or a program, which its log names; install that there, or link statically)".to_owned()
+        }
         (_, Some(code)) => format!("its process exited with status {code}"),
         (Some(6), _) => "its process aborted (SIGABRT)".to_owned(),
         (Some(9), _) if memory::has_run_out() => {

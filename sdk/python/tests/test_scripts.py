@@ -114,3 +114,21 @@ def test_another_version_of_python_is_refused_at_the_start(home, endless):
         "ardea", "submit", "code/job.py", "--python", "/usr/bin/python3", status=1
     ).stderr
     assert re.search(f"built with Python 3.\\d+, and `/usr/bin/python3` on .* is {version};", said)
+
+
+def test_an_interpreter_that_cannot_start_is_explained(home):
+    home.write(
+        "job.py",
+        """
+        import ardea
+
+        topology = ardea.Topology(retries=0)
+        topology.read_items([1]).print()
+        topology.run()
+        """,
+    )
+    home.write("unloadable", "#!/bin/sh\nexit 127\n")
+    (home.path / "unloadable").chmod(0o755)
+    for name, cure in ("missing", "install it on every host"), ("unloadable", "lack a library"):
+        words = "ardea", "run", "job.py", "--fresh", "--python", home.path / name
+        assert cure in home.run(*words, status=1).stderr

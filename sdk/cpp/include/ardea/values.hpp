@@ -234,7 +234,7 @@ private:
         return static_cast<T>(next_++->number);
     }
 
-    // With `std::format`, a program would need GCC 16's libstdc++ on every host that runs it.
+    // With `std::format`, a dynamically linked program would need GCC 16's libstdc++ on every host.
     static std::string written(double number, auto... format) {
         std::array<char, 32> text{};
         return {text.data(),
