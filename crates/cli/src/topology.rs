@@ -95,6 +95,13 @@ impl Topology {
         let (place, values) =
             (Place::named(self.path.to_string_lossy()), set.into_iter().collect());
         let mistake = |message: &str| Problems::from(place.problem(message));
+        if let Some(archive) = python_env.as_ref().filter(|it| !it.is_file()) {
+            let message = format!(
+                "there is no file `{}`; name a tar archive of an environment with `bin/python`",
+                archive.display()
+            );
+            return Err(Place::named("--python-env").problem(message).into());
+        }
         let scratch =
             scratch().map_err(|it| mistake(&format!("can't make a temporary folder: {it}")))?;
         let ships = matches!(purpose, Purpose::Ship(_)) || python.is_some() || python_env.is_some();

@@ -56,6 +56,7 @@ fn mistakes_in_the_call_exit_with_2() {
         ("run @wordcount.yaml --parallelism count=2", "`counts`"),
         ("run @wordcount.yaml --parallelism counts=0", "at least 1"),
         ("run @wordcount.yaml --parallelism counts=5000", "the limit is"),
+        ("run @wordcount.yaml --python-env env.tgz", "--python-env: there is no file `env.tgz`"),
         ("run @wordcount", "without running a topology"),
         ("run @wordcount -- nothing.txt", "wordcount.rs:"),
         ("run @scenarios --set count=many", "many"),
