@@ -66,6 +66,7 @@ impl Yarn {
             .and_then(|it| it.split_once("] "))
             .map_or(&*diagnostics, |it| it.1);
         let words = words.split(" Details :").next().unwrap_or_default().trim();
+        let words = if words.is_empty() { "YARN has yet to start its master." } else { words };
         let cure = match words {
             _ if !self.client.nodes()?.iter().any(|it| it.is_running) => {
                 " No node is healthy; see `yarn node -list -all`."
