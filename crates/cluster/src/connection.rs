@@ -191,10 +191,12 @@ pub async fn receive<T: DeserializeOwned>(
     connection: &mut (impl AsyncBufRead + Unpin),
 ) -> Result<T> {
     let mut line = Vec::new();
-    anyhow::ensure!(
-        connection.read_until(b'\n', &mut line).await? > 0,
-        "the connection was closed"
-    );
+    let read = match connection.read_until(b'\n', &mut line).await {
+        // A process that dies doesn't close its TLS.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+        read => read?,
+    };
+    anyhow::ensure!(read > 0, "the connection was closed");
     Ok(serde_json::from_slice(&line)?)
 }
 

@@ -118,7 +118,16 @@ impl Hdfs {
         };
         let mut clients = self.clients.lock().expect("no panic under the lock");
         if !clients.contains_key(&system) {
-            clients.insert(system.clone(), config.hdfs(&system).map_err(failure)?);
+            let client = config.hdfs(&system).map_err(|it| match rest.strip_prefix("//") {
+                Some(whole) if !authority.is_empty() && it.to_string().contains("No NameNode") => {
+                    io::Error::other(format!(
+                        "there is no name service `{authority}`; add the NameNode's port, or for a path \
+                         write `{scheme}:///{whole}`"
+                    ))
+                }
+                _ => failure(it),
+            })?;
+            clients.insert(system.clone(), client);
         }
         let mut parts = Vec::new();
         for part in path.split('/').filter(|it| !it.is_empty() && *it != ".") {

@@ -191,7 +191,7 @@ pub fn life(pod: &Value) -> Life {
         _ => Life::Pending(
             condition("PodScheduled")
                 .filter(|it| it["status"] == "False")
-                .map(|it| format!("no node has room for its Pod: {}", text(&it["message"]))),
+                .map(|it| format!("no node can take its Pod: {}", text(&it["message"]))),
         ),
     }
 }

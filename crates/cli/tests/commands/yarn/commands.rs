@@ -41,6 +41,7 @@ fn appending(Site { home, hadoop, .. }: &Site) {
     home.ardea("check job.yaml").expect(2, &["open for writing"]);
     runtime.block_on(writer.close()).unwrap();
     home.ardea("check job.yaml").expect(0, &[]);
+    home.ardea("check @wordcount.yaml --set INPUT=hdfs://in").expect(2, &["write `hdfs:///in`"]);
 }
 
 fn manage(site @ Site { home, .. }: &Site) {
