@@ -38,8 +38,19 @@ pub fn run(
     let started = Instant::now();
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     process::adopt_orphans()?;
-    let Started { mut client, leash, .. } =
-        crate::topology::start(namespace, &description, program, (Manner::Foreground, start))?;
+    let mut begun =
+        crate::topology::start(namespace, &description, program, (Manner::Foreground, start));
+    // A Python script that was started by hand has no options but those of its call.
+    if let Err(error) = &mut begun
+        && let Some(Problems(problems)) = error.downcast_mut::<Problems>()
+        && topology.path.extension().is_some_and(|it| it == "outline")
+    {
+        for problem in problems {
+            let message = problem.message.replace("`--fresh`", "`run(fresh=True)`");
+            problem.message = message.replace("add `--resume`", "call `run(resume=True)`");
+        }
+    }
+    let Started { mut client, leash, .. } = begun?;
     let leash = Arc::new(Mutex::new(leash));
     let (held, take) = (leash.clone(), |it: &Mutex<Option<File>>| it.lock().ok()?.take());
     thread::spawn(move || {

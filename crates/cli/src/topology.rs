@@ -143,8 +143,7 @@ impl Topology {
                 let mut program = self.program(extension == "py").map_err(|it| mistake(&it))?;
                 program.arguments.extend(arguments);
                 program.values.clone_from(&values);
-                let cure =
-                    "give it the arguments that it needs after `--`, and see that it calls `run`";
+                let cure = "mend any error that it shows above, or else see that it calls `run`. Its arguments go after `--`";
                 match program
                     .ask(overrides.clone(), cure)
                     .map_err(|it| mistake(&it.to_string()))??

@@ -88,10 +88,12 @@ def test_ctrl_c_stops_at_a_checkpoint_and_new_code_resumes(home, endless):
     said = job.communicate()[1]
     assert job.returncode == 130 and "said: hello you" in said and "Traceback" not in said
     home.write("go", "")
+    home.write("code/job.py", ENDLESS.replace("Sum", "Renamed"))
+    assert "call `run(resume=True)`" in home.run("python", "code/job.py", status=1).stderr
     home.write("code/job.py", ENDLESS.replace("# new field", "unit: str = 'm'"))
     rows = sorted(home.rows("python", "code/job.py"), key=repr)
     assert rows == [{"sum": 2 * sum(range(it, 1000, 2)), "unit": "m"} for it in (0, 1)]
-    assert Path("effects").read_text() == "side effect\n" * 2
+    assert Path("effects").read_text() == "side effect\n" * 3
 
 
 def test_a_submitted_job_has_its_own_code_and_needs_only_an_interpreter(home, endless):

@@ -27,7 +27,7 @@ class Caster:
         try:
             return _cast(self.kind)(item)
         except (TypeError, ValueError, ArithmeticError) as error:
-            raise BadRecord(f"it isn't a `{self.kind.__name__}`: {error}") from None
+            raise BadRecord(f"it isn't of type `{self.kind.__name__}`: {error}") from None
 
 
 def _same(value: object) -> object:
@@ -40,7 +40,7 @@ def _checked(kind: type, sources: type | tuple[type, ...], convert: Cast) -> Cas
             return value
         if isinstance(value, sources) and not isinstance(value, bool):
             return convert(value)
-        raise TypeError(f"{value!r:.60} isn't a `{kind.__name__}`")
+        raise TypeError(f"{value!r:.60} isn't of type `{kind.__name__}`")
 
     return cast
 

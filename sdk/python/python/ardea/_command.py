@@ -41,8 +41,6 @@ def run(arguments: list[str], home: Path | None) -> None:
     if child.returncode == INTERRUPTED:
         raise SystemExit(INTERRUPTED)
     if child.returncode == 2 and not said:
-        raise JobError(
-            "it wasn't started; see above. `run` also takes `fresh=True` or `resume=True`"
-        )
+        raise JobError("it wasn't started; see above")
     if child.returncode:
         raise JobError(said or "the job has failed; see above")
