@@ -93,7 +93,8 @@ impl<P: Parse> Format for Csv<P> {
         };
         let first = bytes.len().min(dialect.body.saturating_sub(block.offset) as usize);
         // A row whose quote is still open takes in the mark that follows the block.
-        let mut rows = reader(dialect.separator, bytes[first..].chain(&b"\n\0"[..]));
+        let mut rows =
+            reader((dialect.separator, dialect.quotes), bytes[first..].chain(&b"\n\0"[..]));
         let (mut row, mut read) = (ByteRecord::new(), first);
         while let Some(blank) = bytes[read..].iter().position(|it| !b"\r\n".contains(it)) {
             let start = read + blank;
@@ -103,17 +104,19 @@ impl<P: Parse> Format for Csv<P> {
             rows.read_byte_record(&mut row)?;
             let end = first + rows.position().byte() as usize;
             let (is_open, text) = (end > bytes.len() + 1, &bytes[start..end.min(bytes.len())]);
-            let text = match judge(text, &dialect, is_open, is_last) {
+            if is_open && !is_last {
+                break;
+            }
+            let text = match judge(text, &dialect, is_open) {
                 Quotes::Sound => text,
                 Quotes::Text(line, cells) => {
                     row = cells;
                     line
                 }
-                Quotes::Open(_) if is_open && !is_last => break,
-                Quotes::Open(line) => {
-                    context.set_aside(line, "it opens a quote that is never closed");
+                Quotes::Bad(text, why) => {
+                    context.set_aside(text.trim_ascii_end(), why);
                     context.place(|| block.place(start))?;
-                    read = start + line.len();
+                    read = start + text.len();
                     break;
                 }
             };

@@ -50,6 +50,7 @@ pub struct Dialect {
     /// Those names as the file has them.
     pub(crate) heading: ByteRecord,
     pub(crate) separator: u8,
+    pub(crate) quotes: Option<bool>,
     /// The offset of the end of the header.
     pub(crate) body: u64,
     /// Whether its sample had anything below the header.
@@ -62,8 +63,16 @@ pub struct Dialect {
     types: Vec<Option<Type>>,
 }
 
-pub fn reader<R: std::io::Read>(separator: u8, text: R) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
+/// The separator, and [`Given::quotes`].
+type Marks = (u8, Option<bool>);
+
+pub fn reader<R: std::io::Read>((separator, quotes): Marks, text: R) -> csv::Reader<R> {
+    ReaderBuilder::new()
+        .delimiter(separator)
+        .quoting(quotes != Some(false))
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text)
 }
 
 pub fn is_blank(cell: &[u8]) -> bool {
@@ -71,8 +80,8 @@ pub fn is_blank(cell: &[u8]) -> bool {
 }
 
 /// The rows that aren't blank, each with the offset of its end.
-fn rows(separator: u8, text: &[u8]) -> impl Iterator<Item = (ByteRecord, u64)> {
-    let mut reader = reader(separator, text);
+fn rows(marks: Marks, text: &[u8]) -> impl Iterator<Item = (ByteRecord, u64)> {
+    let mut reader = reader(marks, text);
     let all = std::iter::from_fn(move || {
         let mut row = ByteRecord::new();
         reader.read_byte_record(&mut row).ok()?.then(|| (row, reader.position().byte()))
@@ -81,9 +90,9 @@ fn rows(separator: u8, text: &[u8]) -> impl Iterator<Item = (ByteRecord, u64)> {
 }
 
 /// The commonest number of cells in a row, and how many rows have it.
-fn width(separator: u8, text: &[u8]) -> (usize, usize) {
+fn width(marks: Marks, text: &[u8]) -> (usize, usize) {
     let mut counts = BTreeMap::new();
-    rows(separator, text).take(ROWS).for_each(|it| *counts.entry(it.0.len()).or_insert(0) += 1);
+    rows(marks, text).take(ROWS).for_each(|it| *counts.entry(it.0.len()).or_insert(0) += 1);
     counts.into_iter().max_by_key(|it| (it.0 > 1 && it.1 > 1, it.1)).unwrap_or((1, 0))
 }
 
@@ -114,6 +123,8 @@ fn is_flag(cell: &str) -> bool {
 pub struct Given {
     /// What is between cells.
     pub separator: Option<u8>,
+    /// Whether quotes enclose cells.
+    pub quotes: Option<bool>,
     /// What is before a number's fraction.
     pub point: Option<char>,
     /// The columns of a file that has no header.
@@ -129,13 +140,15 @@ impl Dialect {
             _ => (None, 0),
         };
         let fit = |&it: &u8| {
-            let (cells, count) = width(it, head);
-            let has_header = rows(it, head).next().is_some_and(|it| it.0.len() == cells);
+            let (cells, count) = width((it, given.quotes), head);
+            let has_header =
+                rows((it, given.quotes), head).next().is_some_and(|it| it.0.len() == cells);
             (cells > 1, count, has_header, cells)
         };
         let likeliest = || SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',');
         let separator = given.separator.or(stated).unwrap_or_else(likeliest);
-        let (cells, all) = (width(separator, head).0, || rows(separator, head).skip(skipped));
+        let marks = (separator, given.quotes);
+        let (cells, all) = (width(marks, head).0, || rows(marks, head).skip(skipped));
         // A title above the header fills few of its row's cells.
         let named = |row: &ByteRecord| row.iter().filter(|it| !is_blank(it)).count();
         let fullest = all().take(ROWS).map(|it| named(&it.0).min(cells)).max().unwrap_or_default();
@@ -172,6 +185,15 @@ impl Dialect {
             .filter(|it| it.1 > body)
             .filter_map(|it| StringRecord::from_byte_record(it.0).ok());
         let sample = Vec::from_iter(sample);
+        let has_rows_inside = |name: &str| {
+            name.contains(['\r', '\n'])
+                && (sample.is_empty() || name.as_bytes().contains(&separator))
+        };
+        ensure!(
+            given.quotes.is_some() || !names.iter().any(has_rows_inside),
+            "a quote in its header seems to take in the rows below; close it, or add `quotes: false` if quotes \
+             are text, or `quotes: true` if the header is right"
+        );
         let is_prose = names.len() > 1
             && names.iter().skip(1).all(|it| it.starts_with(' '))
             && !sample.iter().flatten().any(|it| is_numeral(it.as_bytes()));
@@ -225,6 +247,7 @@ impl Dialect {
             header,
             heading,
             separator,
+            quotes: given.quotes,
             body,
         }))
     }

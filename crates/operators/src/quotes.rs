@@ -13,59 +13,67 @@ pub enum Quotes<'a> {
     Sound,
     /// The row is this line alone, with these cells.
     Text(&'a [u8], ByteRecord),
-    /// This line opens one that nothing closes.
-    Open(&'a [u8]),
+    /// This much of it can't be read, for this reason.
+    Bad(&'a [u8], &'static str),
 }
 
-/// Judges what CSV's rules take for one row, which may end with a quote open, and may end its file.
-pub fn judge<'a>(row: &'a [u8], dialect: &Dialect, is_open: bool, is_last: bool) -> Quotes<'a> {
-    if memchr(b'"', row).is_none() {
+/// Judges what CSV's rules take for one row, which may end with a quote open.
+pub fn judge<'a>(row: &'a [u8], dialect: &Dialect, is_open: bool) -> Quotes<'a> {
+    if dialect.quotes == Some(false) || memchr(b'"', row).is_none() {
         return Quotes::Sound;
     }
     let (separator, columns) = (dialect.separator, dialect.heading.len());
-    let mut lines = lines(row).map(|it| &row[it]);
+    let mut lines = lines(row).map(|it| &row[it]).filter(|it| !it.is_empty());
     let (line, next) = (lines.next().unwrap_or_default(), lines.next());
-    // A cell rarely holds a tab, so two lines that have all their tabs are two rows.
-    let is_row =
-        |line| separator == b'\t' && columns > 1 && cells(line, separator).len() == columns;
+    let is_closed = !is_open
+        && cells(row, separator).all(|(cell, is_quoted)| is_quoted || !cell.starts_with(b"\""));
+    // Programs that write tabs often quote nothing, and their cells have no tabs.
+    let may_be_raw = separator == b'\t' && columns > 1 && dialect.quotes.is_none();
+    let is_row = |text| may_be_raw && cells(text, separator).count() == columns;
     match next {
-        _ if next.map_or(is_open && is_last, is_row) && is_row(line) => {}
-        _ if !is_open && is_quoted_well(row, separator) => return Quotes::Sound,
-        None if !is_open => {}
-        _ => return Quotes::Open(line),
+        None if is_closed => Quotes::Sound,
+        Some(next) if is_closed && [row, line, next].into_iter().chain(lines).all(is_row) => {
+            Quotes::Bad(
+                row,
+                "it may be one row with a quoted cell, or several with stray quotes; add `quotes: true` or `quotes: false`",
+            )
+        }
+        _ if is_closed && (is_row(row) || !is_row(line)) => Quotes::Sound,
+        _ if is_row(line) || next.is_none() && !is_open => {
+            Quotes::Text(line, cells(line, separator).map(unescape).collect())
+        }
+        _ => Quotes::Bad(line, "it opens a quote that is never closed"),
     }
-    Quotes::Text(line, cells(line, separator))
 }
 
-/// Whether each quote that closes a cell is at that cell's end.
-fn is_quoted_well(row: &[u8], separator: u8) -> bool {
-    let mut outside = row.split(|&it| it == b'"').skip(2).step_by(2);
-    outside.all(|it| it.first().is_none_or(|next| [separator, b'\r', b'\n'].contains(next)))
-}
-
-/// The cells of one line, with each quote that doesn't enclose a whole one.
-fn cells(line: &[u8], separator: u8) -> ByteRecord {
-    let (mut row, mut rest) = (ByteRecord::new(), Some(line));
-    while let Some(text) = rest {
-        let end = |text| memchr(separator, text).unwrap_or(<[u8]>::len(text));
+/// Each cell of a row, and whether quotes enclose all of it. Those are left out.
+fn cells(row: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], bool)> {
+    let (mut rest, end) =
+        (Some(row), move |text| memchr(separator, text).unwrap_or(<[u8]>::len(text)));
+    std::iter::from_fn(move || {
+        let text = rest?;
         let (cell, after) = match unquote(text) {
-            Some((cell, after)) if is_blank(&after[..end(after)]) => (cell, after),
-            _ => (text[..end(text)].to_vec(), text),
+            Some((inside, after)) if is_blank(&after[..end(after)]) => ((inside, true), after),
+            _ => ((&text[..end(text)], false), text),
         };
-        row.push_field(&cell);
         rest = after.get(end(after) + 1..);
-    }
-    row
+        Some(cell)
+    })
 }
 
 /// What a quote at the start of a text encloses, and what follows that.
-fn unquote(text: &[u8]) -> Option<(Vec<u8>, &[u8])> {
-    let (mut cell, mut rest) = (Vec::new(), text.strip_prefix(b"\"")?);
+fn unquote(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (text, mut at) = (text.strip_prefix(b"\"")?, 0);
     loop {
-        let (before, quote) = rest.split_at(memchr(b'"', rest)?);
-        cell.extend(before);
-        let Some(more) = quote.strip_prefix(b"\"\"") else { return Some((cell, &quote[1..])) };
-        cell.push(b'"');
-        rest = more;
+        at += memchr(b'"', &text[at..])?;
+        match text[at + 1..].starts_with(b"\"") {
+            true => at += 2,
+            false => return Some((&text[..at], &text[at + 1..])),
+        }
     }
+}
+
+fn unescape((cell, is_quoted): (&[u8], bool)) -> Vec<u8> {
+    let runs = cell.chunk_by(|&one, &other| is_quoted && [one, other] == *b"\"\"");
+    runs.flat_map(|it| &it[..it.len().div_ceil(2)]).copied().collect()
 }

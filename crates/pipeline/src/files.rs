@@ -72,6 +72,7 @@ fn csv(
 ) -> Option<Csv<Row>> {
     let mut csv = Csv::new(draft.build(Vec::new(), false));
     csv.given.header = draft.keys.get("columns").and_then(Value::texts).unwrap_or_default();
+    csv.given.quotes = draft.flag("quotes");
     csv.given.point =
         draft.keys.get("decimal").and_then(|it| it.choice(&[".", ","])).map(|it| ['.', ','][it]);
     csv.given.separator =
@@ -149,7 +150,7 @@ pub fn read(draft: &mut Draft<'_>) -> Option<Builtin> {
             "`{first}` and `{odd}` seem to differ in format; add `format`, or narrow the path"
         ));
     }
-    for key in ["separator", "decimal", "columns", "types"]
+    for key in ["separator", "quotes", "decimal", "columns", "types"]
         .iter()
         .filter(|_| format != "csv")
         .filter_map(|it| draft.keys.get(it))

@@ -78,6 +78,7 @@ pub static USES: [Use; 18] = [
             FOLLOW,
             ["encoding", "text", "Such as windows-1252, if not UTF-8"],
             ["separator", "text", "For CSV, the character between cells"],
+            ["quotes", "false|true", "For CSV, whether quotes enclose cells"],
             ["decimal", ".|,", "For CSV, what is before a number's fraction"],
             ["columns", "list", "For CSV with no header, the names"],
             ["types", "map", "For CSV, `text` or `number` by column"],

@@ -240,11 +240,19 @@ fn csv_that_could_be_misread_is_not_guessed_at() {
     let years = "region,2025,2026\nnorth,1,2\nwest,n/a,tbd\neast,5,6\n";
     assert_eq!(read(years, "", 0, &[]), years);
     assert_eq!(read("n\tm\n1,200\ta\n9\tb\n", "", 0, &["1 record was set aside"]), "n,m\n9,b\n");
-    let said = "n,m\n1,\"\"\"Hi\"\" she said\"\n2,\"\"\"open\"\n3,x\n4,\"5\"\"\"\n5,\"a\nb\"\n";
     for ending in ["\n", "\r\n"] {
-        let rows = ["n\tm", "1\t\"Hi\" she said", "2\t\"open", "3\tx", "4\t5\"", "5\t\"a\nb\""];
-        assert_eq!(read(&rows.join(ending), "", 0, &[]), said);
+        let rows = ["n\tm", "1\t\"Hi\" she said", "2\t\"open", "", "3\t\"a\nb\"", "4\t\"last", ""];
+        assert_eq!(
+            read(&rows.join(ending), "", 0, &[]),
+            "n,m\n1,\"\"\"Hi\"\" she said\"\n2,\"\"\"open\"\n3,\"a\nb\"\n4,\"\"\"last\"\n"
+        );
     }
+    let unclear = "n\tm\n1\t\"a\n2\t5\"\n3\tx\n";
+    assert_eq!(read(unclear, "", 0, &["1 record was set aside"]), "n,m\n3,x\n");
+    assert_eq!(read(unclear, ", quotes: true", 0, &[]), "n,m\n1,\"a\n2\t5\"\n3,x\n");
+    assert_eq!(read(unclear, ", quotes: false", 0, &[]), "n,m\n1,\"\"\"a\"\n2,\"5\"\"\"\n3,x\n");
+    assert_eq!(read("n,m\n5\" x,\"a\nb\"\n", "", 0, &[]), "n,m\n\"5\"\" x\",\"a\nb\"\n");
+    read("n\t\"m\n1\ta\n2\tb\n", "", 2, &["a quote in its header"]);
     assert_eq!(read("n,m\n\"a,b\",\"Hi\" you\n", "", 0, &[]), "n,m\n\"a,b\",\"\"\"Hi\"\" you\"\n");
     let people = "name\nSmith, John\nDoe, Jane\n";
     read(people, "", 2, &["may be a title"]);
