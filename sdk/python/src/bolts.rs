@@ -94,6 +94,7 @@ impl Batches {
         let (function, tickets) =
             (Python::attach(|py| function.clone_ref(py)), is_acked.then(Vec::new));
         Self {
+            // Its steps come after the function, which gets whole items.
             steps: Steps(loaded.chain.clone(), Reader::default(), Buffer::default()),
             function,
             size: *size,

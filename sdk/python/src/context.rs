@@ -116,7 +116,8 @@ fn with_call<T>(py: Python<'_>, work: impl FnOnce(&mut Call<'_>) -> Result<T>) -
 }
 
 fn state<'a>(py: Python<'_>, call: &'a mut Call<'_>) -> PyResult<&'a mut Object> {
-    let advice = "there is no state here; that takes a bolt with `new_state`, and a call for a key";
+    let advice =
+        "there is no state or key here; that takes a bolt with `new_state`, and a call for a key";
     call.state.as_deref_mut().ok_or_else(|| raise(py, "Fatal", anyhow!(advice)))
 }
 
@@ -155,8 +156,10 @@ impl Context {
 
     #[getter]
     fn key<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let mut fields =
-            with_call(py, |call| decode::key(py, call.engine.key().unwrap_or_default()))?;
+        let mut fields = with_call(py, |call| {
+            state(py, call)?;
+            decode::key(py, call.engine.key().unwrap_or_default())
+        })?;
         Ok(if fields.len() > 1 { Some(PyTuple::new(py, fields)?.into_any()) } else { fields.pop() })
     }
 

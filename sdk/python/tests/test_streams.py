@@ -171,6 +171,15 @@ def test_a_record_is_whole_after_functions_that_read_part_of_it(tmp_path):
     }
 
 
+def test_a_bolt_with_no_state_has_no_key():
+    class Keys(ardea.Bolt):
+        def execute(self, record, context):
+            context.emit(context.key)
+
+    with pytest.raises(ardea.JobError, match="no state or key"):
+        collect(ardea.Topology("test").read_items([{"k": 1}]).key_by("k").process(Keys()))
+
+
 def test_a_word_reaches_a_bolt_as_a_record_with_its_own_type():
     items = ["a", (1, "b"), 3]
     words = ardea.Topology("test").read_items([items]).flat_map(list, into="word")
