@@ -91,6 +91,8 @@ impl Logs {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             if let Some((name, age)) =
                 entry.file_name().to_string_lossy().rsplit_once(".log").filter(|it| is_wanted(it.0))
+                // Most stay empty. For a tail, it matters that they were seen so.
+                && (self.tail < u64::MAX || entry.metadata().is_ok_and(|it| it.len() > 0))
                 && let Ok(file) = File::open(entry.path())
             {
                 found.push((name.to_owned(), Reverse(age.to_owned()), file));
