@@ -4,6 +4,7 @@
 #include <csignal>
 #include <ranges>
 #include <set>
+#include <thread>
 
 using std::int64_t;
 using std::string;
@@ -131,6 +132,15 @@ private:
     std::set<int64_t> unsent_;
 };
 
+// It has neither `fail` nor `resume`.
+struct Careless : ardea::Spout<Number> {
+    static bool next(Context& context) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        context.emit({1}, 1);
+        return false;
+    }
+};
+
 // A class whose `execute` doesn't suit its state is refused, and so is a state that holds a view.
 template <class State>
 struct Stateless : ardea::Bolt<Number, Number, State> {
@@ -146,6 +156,7 @@ int main() {
     topology.offer<Echo<Keys>>("Echo");
     topology.offer<Obey>("Obey");
     topology.offer<Watch>("Watch");
+    topology.offer<Careless>("Careless");
     topology.offer<Numbers>("Numbers", std::stoll(topology.setting("count", "0")));
 
     topology.use("in", "file.read",

@@ -203,6 +203,13 @@ fn cpp_has_timers_spouts_and_a_word_count_with_sdks() {
     numbers.extend(run.numbers(usize::MAX));
     run.end().expect(0, &["1 restart"]);
     assert_covers(numbers, 200_000);
+    home.job("in: {use: cpp, program: parts, class: Careless}\nout: {use: stdout, from: in}");
+    for (victim, cause) in [("in[0]", "has no `resume`"), ("out[0]", "has no `fail`")] {
+        let mut run = home.start("job.yaml --fresh");
+        run.numbers(1);
+        signal(run.pid(victim), Signal::KILL);
+        run.end().expect(1, &[cause]);
+    }
 
     home.write("book.txt", "größe a\u{2003}a\n".repeat(40) + &"b ".repeat(64));
     let path = format!("{}:/bin", built("python/bin").display());

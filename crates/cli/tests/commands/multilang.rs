@@ -89,7 +89,7 @@ out: {use: stdout, from: batches}",
     }
     until(|| home.path("acked").exists());
     assert_eq!(total, 500);
-    run.kill("numbers[0]");
+    signal(run.pid("numbers[0]"), Signal::KILL);
     run.end().expect(1, &["starts anew", "`resumes: true`"]);
     let yaml = std::fs::read_to_string(home.path("job.yaml")).unwrap();
     home.write("job.yaml", yaml.replace("Numbers],", "Numbers], resumes: true,"));

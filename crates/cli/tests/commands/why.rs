@@ -113,8 +113,8 @@ fn a_quiet_partition_holds_the_watermark_until_it_is_passed_over() {
         "watermark",
         &["quiet.jsonl", "00:00:05Z and has nothing more", "1970-01-01T00:01:10Z", "idle_after"],
     );
-    assert_eq!(home.collect(1)[0]["n"], 2);
     home.why("job", "idle", &["windows of `counts` stay open", "1970-01-01T00:01:10Z"]);
+    assert_eq!(home.collect(1)[0]["n"], 2);
 }
 
 #[test]
