@@ -62,7 +62,8 @@ pub fn write(folder: &Path, events: u64, is_keyed: bool) -> Result<Totals> {
             START + events / DENSITY
         )?;
     }
-    files.iter_mut().try_for_each(Write::flush)?;
+    // Otherwise the kernel would write them out during a run.
+    files.iter_mut().try_for_each(|it| it.flush().and_then(|()| it.get_ref().sync_all()))?;
     let time = |second: u64| {
         format!("2026-01-01T{:02}:{:02}:{:02}Z", second / 3600, second / 60 % 60, second % 60)
     };
