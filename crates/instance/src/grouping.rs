@@ -143,6 +143,15 @@ impl Route {
         }
     }
 
+    /// The position of its one field and the number of its instances, if those alone decide.
+    #[inline(always)]
+    pub fn by_field(&self) -> Option<(usize, usize)> {
+        match &self.rule {
+            Rule::Field(position, owners) if owners.is_empty() => Some((*position, self.instances)),
+            _ => None,
+        }
+    }
+
     /// Finds the instances that get the tuple, under any rule, and returns its key's hash.
     pub fn choose(
         &mut self,

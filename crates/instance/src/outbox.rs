@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::Result;
-use ardea_plan::{Guarantee, Lane};
+use ardea_plan::{Guarantee, Lane, key_owner};
 use ardea_transport::{Encoder, Fragment, FrameKind, MAX_TUPLE, Order, Reason, Writer};
 
 use crate::acks::{Acks, Returns};
@@ -111,6 +111,34 @@ impl Outbox {
         }
         std::hint::cold_path();
         self.emit_any(&{ tuple }, *roots, None)
+    }
+
+    /// As [`emit`](Self::emit) for the tuple of each item, on the first stream, whose route is found once.
+    #[inline(always)]
+    pub fn emit_each<I, T: Emit>(
+        &mut self,
+        mut items: impl Iterator<Item = I>,
+        make: impl Fn(I) -> T,
+        roots: &Roots<&[u8]>,
+    ) -> Result<u64> {
+        if let Some([route]) = self.routes.first_mut().map(Vec::as_mut_slice)
+            && let Shape { keyed: true, tracked: false, timed: false } = route.shape
+            && let Some((position, instances)) = route.by_field()
+        {
+            let (first, shape) = (route.first, Shape { keyed: true, tracked: false, timed: false });
+            for item in items {
+                let tuple = make(item);
+                let hash = tuple.hash_field(position, 0);
+                let outlet = first + key_owner(hash, instances);
+                self.emitted += 1;
+                let envelope = Envelope { hash, time: Timestamp::MIN, roots: Roots::NONE };
+                if self.try_send(outlet, shape, envelope, &tuple).is_none() {
+                    self.send_waiting(outlet, shape, hash, roots, &{ tuple })?;
+                }
+            }
+            return Ok(0);
+        }
+        items.try_fold(0, |edges, it| Ok(edges ^ self.emit(make(it), roots)?))
     }
 
     /// As [`emit`](Self::emit), for any number of readers and any grouping.

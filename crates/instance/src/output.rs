@@ -29,6 +29,21 @@ impl Output<'_> {
         Ok(())
     }
 
+    /// Emits a tuple of the first stream for each item, a little faster than one by one.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn emit_each<I, T: Emit>(
+        &mut self,
+        items: impl Iterator<Item = I>,
+        make: impl Fn(I) -> T,
+    ) -> Result<()> {
+        match &mut self.kept {
+            Some(kept) => kept.extend(items.map(|it| Encoded::new(&make(it)))),
+            None => *self.edges ^= self.outbox.emit_each(items, make, &self.roots)?,
+        }
+        Ok(())
+    }
+
     /// Sets that time. Below the last watermark that was sent on, it would make tuples late.
     #[inline(always)]
     pub fn set_time(&mut self, time: Timestamp) {

@@ -46,10 +46,7 @@ impl Emit for Piece<'_> {
 /// Emits each word as a tuple with no other field, which is the commonest case and the quickest.
 #[inline(never)]
 fn emit_words(text: &str, context: &mut Context<Split>) -> Result<()> {
-    words(text).try_for_each(
-        #[inline(always)]
-        |line| context.output().emit(Line { line }),
-    )
+    context.output().emit_each(words(text), |line| Line { line })
 }
 
 impl Bolt for Split {
