@@ -16,6 +16,9 @@ from bytewax.run import cli_main
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 WINDOW = timedelta(seconds=10)
+# Whatever Bytewax itself prints goes to stderr.
+ROWS = os.dup(1)
+os.dup2(2, 1)
 
 
 class Lines(DynamicSink, StatelessSinkPartition):
@@ -26,7 +29,7 @@ class Lines(DynamicSink, StatelessSinkPartition):
 
     def write_batch(self, rows):
         for at in range(0, len(rows), 32):
-            os.write(1, b"".join(orjson.dumps(it) + b"\n" for it in rows[at : at + 32]))
+            os.write(ROWS, b"".join(orjson.dumps(it) + b"\n" for it in rows[at : at + 32]))
 
 
 def wordcount(lines):
