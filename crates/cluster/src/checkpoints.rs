@@ -136,7 +136,8 @@ impl Checkpoints {
             } else {
                 self.read(MANIFESTS, &format!("{number:020}"))
             };
-            if matches!(manifest, Ok(Ok(_))) || self.highest()? == number {
+            // A listing that a commit overtakes can miss both the old manifest and the new.
+            if number > 0 && matches!(manifest, Ok(Ok(_))) || self.highest()? == number {
                 return Ok((number, manifest?));
             }
         }
