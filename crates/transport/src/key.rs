@@ -126,7 +126,7 @@ pub fn extract<'a>(
             return Ok(value);
         }
     }
-    gather(values, positions, scratch)
+    gather(values, positions, scratch, |value, bytes| canonical(value, 0, bytes))
 }
 
 /// As [`extract`], where text that is just how a whole number prints counts as that number.
@@ -135,32 +135,32 @@ pub fn extract_loosely<'a>(
     positions: &[usize],
     scratch: &'a mut Vec<u8>,
 ) -> Result<&'a [u8], Malformed> {
-    scratch.clear();
-    for &position in positions {
-        let value = field(values, position)?;
-        let is_whole = |text: &&str| {
-            let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
-            *text == "0"
-                || matches!(digits, [b'1'..=b'9', ..])
-                    && digits.len() <= MAX_DIGITS
-                    && digits.iter().all(u8::is_ascii_digit)
-        };
-        match Decoder::new(value).text().filter(is_whole) {
-            Some(digits) => Encoder::append(scratch, |it| encode_decimal(digits, it)),
-            None => canonical(value, 0, scratch)?,
+    gather(values, positions, scratch, |value, bytes| {
+        match Decoder::new(value).text().filter(|it| spells_whole(it)) {
+            Some(digits) => Encoder::append(bytes, |it| encode_decimal(digits, it)),
+            None => canonical(value, 0, bytes)?,
         }
-    }
-    Ok(scratch)
+        Ok(())
+    })
+}
+
+fn spells_whole(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    text == "0"
+        || matches!(digits, [b'1'..=b'9', ..])
+            && digits.len() <= MAX_DIGITS
+            && digits.iter().all(u8::is_ascii_digit)
 }
 
 fn gather<'a>(
     values: &[u8],
     positions: &[usize],
     scratch: &'a mut Vec<u8>,
+    append: fn(&[u8], &mut Vec<u8>) -> Result<(), Malformed>,
 ) -> Result<&'a [u8], Malformed> {
     scratch.clear();
     for &position in positions {
-        canonical(field(values, position)?, 0, scratch)?;
+        append(field(values, position)?, scratch)?;
     }
     Ok(scratch)
 }
