@@ -66,7 +66,13 @@ impl Bolt for Split {
             (text.unwrap_or_default(), |text| Piece { values, field, before, text, after });
         match &self.on {
             None if encoded.len() == values.len() => emit_words(text, context),
-            None => words(text).try_for_each(|it| context.emit(piece(it))),
+            None => {
+                // A loop, since the compiler would keep a closure this large out of line.
+                for word in words(text) {
+                    context.emit(piece(word))?;
+                }
+                Ok(())
+            }
             Some(on) => text
                 .split(on)
                 .filter(|it| !it.is_empty())
